@@ -82,6 +82,9 @@ __version__ = "0.1.0"
 dtype = _dtypes.DType
 bool = _dtypes.BOOL
 uint8 = _dtypes.U8
+uint16 = _dtypes.U16
+uint32 = _dtypes.U32
+uint64 = _dtypes.U64
 int8 = _dtypes.I8
 int16 = short = _dtypes.I16
 int32 = int = _dtypes.I32
@@ -90,6 +93,8 @@ float16 = half = _dtypes.F16
 bfloat16 = _dtypes.BF16
 float32 = float = _dtypes.F32
 float64 = double = _dtypes.F64
+complex64 = cfloat = _dtypes.C64
+complex128 = cdouble = _dtypes.C128
 newaxis = None
 
 _SUBMODULES = (

@@ -43,7 +43,7 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: N
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
 def adjoint(input: Tensor) -> Tensor:
-    """The last two dimensions swapped."""
+    """The conjugate, with the last two dimensions swapped."""
 def all(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
     """Whether every element over `dim`, or over all dimensions, is nonzero."""
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
@@ -55,7 +55,7 @@ def amin(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = 
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None, axis: int | None = None, keepdims: bool = False) -> MinAndMax:
     """`amin` and `amax`."""
 def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """π for negative numbers, and 0 for others."""
+    """The angle of a complex number, in radians. A negative real number has π, and others 0."""
 def any(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
     """Whether some element over `dim`, or over all dimensions, is nonzero."""
 def arange(start: Number | None = None, end: Number | None = None, step: Number = 1, **options: Unpack[Options]) -> Tensor:
@@ -144,6 +144,12 @@ def clone(input: Tensor, *, memory_format: devices.memory_format = ...) -> Tenso
     """A copy in new memory."""
 def column_stack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
     """`cat` along the second dimension. A vector is a column."""
+def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The complex numbers with these real and imaginary parts."""
+def conj(input: Tensor) -> Tensor:
+    """The complex conjugate, in new memory. For a real tensor, it is `input` itself."""
+def conj_physical(input: Tensor) -> Tensor:
+    """The same as `conj`."""
 def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0, *, out: Tensor | None = None) -> Tensor:
     """`nn.functional.pad` with a constant."""
 def copysign(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -273,9 +279,9 @@ def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None
     that its library holds to be immutable, as JAX does, gives a tensor that refuses writes."""
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     """A tensor that shares the array's memory. A read-only array gives a read-only tensor."""
-def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
+def full(size: Any, fill_value: Operand, **options: Unpack[Options]) -> Tensor:
     """A tensor filled with `fill_value`. The default dtype is inferred from that value."""
-def full_like(input: Tensor, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
+def full_like(input: Tensor, fill_value: Operand, **options: Unpack[Options]) -> Tensor:
     """`full`, with the shape, dtype, device and memory format of `input`."""
 @overload
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Tensor | None = None) -> Tensor:
@@ -305,6 +311,8 @@ def hypot(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tenso
     """`sqrt(input ** 2 + other ** 2)`, computed without overflow."""
 def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind and order 0."""
+def imag(input: Tensor) -> Tensor:
+    """A view of the imaginary part of a complex tensor."""
 @overload
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """Adds `alpha` times the slices of `source` to the slices along `dim` that `index` lists."""
@@ -344,7 +352,9 @@ def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
 def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix. An alias of `linalg.inv`."""
 def is_complex(input: Tensor) -> bool:
-    """False, for any tensor."""
+    """Whether the dtype is a complex one."""
+def is_conj(input: Tensor) -> bool:
+    """False, since no tensor defers a conjugation or a negation."""
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is a floating-point one."""
 def is_tensor(obj: object) -> bool:
@@ -364,7 +374,7 @@ def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is positive infinity."""
 def isreal(input: Tensor) -> Tensor:
-    """True for each element, since no tensor is complex."""
+    """Whether the imaginary part of each element is zero."""
 def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product: a block of `other` for each element of `input`."""
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, axis: int = -1, keepdims: bool = False) -> ValuesAndIndices:
@@ -525,6 +535,8 @@ def permute(input: Tensor, dims: Any) -> Tensor:
     """Puts the dimensions in the order `dims`."""
 def pinverse(input: Tensor, rcond: float = 1e-15, *, out: Tensor | None = None) -> Tensor:
     """The Moore-Penrose pseudoinverse. See `linalg.pinv`."""
+def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The complex numbers with these absolute values and angles."""
 def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The `n`th derivative of `digamma`."""
 def positive(input: Tensor) -> Tensor:
@@ -558,7 +570,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
 def ravel(input: Tensor) -> Tensor:
     """The elements as a contiguous vector."""
 def real(input: Tensor) -> Tensor:
-    """`input` itself, since no tensor is complex."""
+    """A view of the real part. For a real tensor, it is `input` itself."""
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / input`."""
 def relu(input: Tensor) -> Tensor:
@@ -575,6 +587,8 @@ def repeat_interleave(input: Tensor, repeats: Any = None, dim: int | None = None
     """Repeats each slice along `dim`, or each element of the flattened tensor, `repeats` times."""
 def reshape(input: Tensor, shape: Any) -> Tensor:
     """The same elements in another shape: a view if there is one, and otherwise a copy."""
+def resolve_conj(input: Tensor) -> Tensor:
+    """`input` itself, since no tensor defers a conjugation or a negation."""
 def result_type(tensor1: Operand, tensor2: Operand) -> DType:
     """The dtype of arithmetic between two tensors or numbers."""
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = None, *, out: Tensor | None = None) -> Tensor:
@@ -625,6 +639,8 @@ def set_default_dtype(d: DType) -> None:
     """Sets the default floating-point dtype, for all threads."""
 def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: Any = None) -> None:
     """Sets how tensors print: the precision, the summarisation threshold and the line width."""
+def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`sign`, or for a complex number, that number over its absolute value. 0 gives 0."""
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-input))`."""
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -745,6 +761,10 @@ def var_mean(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepd
     """`var` and `mean`."""
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The dot product of two vectors. It equals `dot`, since no tensor is complex."""
+def view_as_complex(input: Tensor) -> Tensor:
+    """The inverse of `view_as_real`. The two parts of each number must be adjacent in memory."""
+def view_as_real(input: Tensor) -> Tensor:
+    """A view of a complex tensor as reals, with a last dimension for the two parts."""
 def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the first dimension. Sections must be equal."""
 def vstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
@@ -774,22 +794,20 @@ arctanh = atanh
 clip = clamp
 concat = cat
 concatenate = cat
-conj = real
 divide = div
 fix = trunc
 ger = outer
 greater = gt
 greater_equal = ge
+is_neg = is_conj
 less = lt
 less_equal = le
 moveaxis = movedim
 multiply = mul
 negative = neg
 not_equal = ne
-resolve_conj = real
-resolve_neg = real
+resolve_neg = resolve_conj
 row_stack = vstack
-sgn = sign
 subtract = sub
 swapdims = transpose
 trapz = trapezoid

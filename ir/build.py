@@ -47,7 +47,7 @@ def broadcast(source: Value, shape: Shape, dims: Sequence[int] | None = None) ->
 
 
 def size(number: Number, dtype: DType = I64) -> Value:
-    return g.Size(dtype, (), (), sizes.call(float, number) if dtype.is_floating_point else number)
+    return g.Size(dtype, (), (), sizes.call(float, number) if dtype.is_differentiable else number)
 
 
 def iota(shape: Shape, strides: Sequence[int], offset: int = 0) -> Value:

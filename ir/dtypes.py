@@ -5,19 +5,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-Kind = Literal["bool", "uint", "int", "float"]
+Kind = Literal["bool", "uint", "int", "float", "complex"]
 
 
 class DType:
     """The type of a tensor's elements. Each exists once, so compare them with `is` or `==`."""
 
-    __slots__ = ("itemsize", "kind", "name", "short")
+    __slots__ = ("is_complex", "is_differentiable", "itemsize", "kind", "name", "real", "short")
 
-    def __init__(self, name: str, short: str, kind: Kind, itemsize: int) -> None:
+    def __init__(
+        self, name: str, short: str, kind: Kind, itemsize: int, real: "DType | None" = None
+    ) -> None:
         self.name = name
         self.short = short
         self.kind = kind
         self.itemsize = itemsize
+        self.real = real or self  # The type of each part of a complex number.
+        self.is_complex = kind == "complex"
+        self.is_differentiable = kind in ("float", "complex")
 
     @property
     def bits(self) -> int:
@@ -28,12 +33,14 @@ class DType:
         return self.kind == "float"
 
     @property
-    def is_complex(self) -> bool:
-        return False
-
-    @property
     def is_signed(self) -> bool:
-        return self.kind in ("int", "float")
+        return self.kind in ("int", "float", "complex")
+
+    def to_real(self) -> "DType":
+        return self.real
+
+    def to_complex(self) -> "DType":
+        return complex_type(self)
 
     def __repr__(self) -> str:
         return f"flowjit.{self.name}"
@@ -52,15 +59,25 @@ F16 = DType("float16", "f16", "float", 2)
 BF16 = DType("bfloat16", "bf16", "float", 2)
 F32 = DType("float32", "f32", "float", 4)
 F64 = DType("float64", "f64", "float", 8)
+U16 = DType("uint16", "u16", "uint", 2)
+U32 = DType("uint32", "u32", "uint", 4)
+U64 = DType("uint64", "u64", "uint", 8)
+C64 = DType("complex64", "c64", "complex", 8, F32)
+C128 = DType("complex128", "c128", "complex", 16, F64)
 
+# The types that most ops take, and that `precompile` knows.
 ALL = (BOOL, U8, I8, I16, I32, I64, F16, BF16, F32, F64)
 INTEGERS = (U8, I8, I16, I32, I64)
 FLOATS = (F16, BF16, F32, F64)
 NUMBERS = INTEGERS + FLOATS
 # Storage formats: the IR can move, select and cast them, but does no arithmetic on them.
 HALVES = (F16, BF16)
+WIDE_UNSIGNED = (U16, U32, U64)
+# Only an op's graph has these, until `split_complex` turns each into a pair of reals.
+COMPLEX = (C64, C128)
+KNOWN = ALL + WIDE_UNSIGNED + COMPLEX
 
-_BY_NAME = {dtype.name: dtype for dtype in ALL}
+_BY_NAME = {dtype.name: dtype for dtype in KNOWN}
 _SIGNED_BY_SIZE = {1: I8, 2: I16, 4: I32, 8: I64}
 
 
@@ -70,6 +87,11 @@ def by_name(name: str) -> DType:
 
 def compute_type(dtype: DType) -> DType:
     return F32 if dtype in HALVES else dtype
+
+
+def complex_type(dtype: DType) -> DType:
+    """The least complex type that holds a floating-point or complex `dtype`."""
+    return C128 if dtype.real is F64 else C64
 
 
 def same_size_integer(dtype: DType) -> DType:

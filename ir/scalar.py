@@ -13,7 +13,7 @@ from operator import attrgetter
 from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
-from flowjit.ir.dtypes import BOOL, HALVES, I64, DType, compute_type
+from flowjit.ir.dtypes import BOOL, HALVES, I64, DType, complex_type, compute_type
 
 T = TypeVar("T")
 Number: TypeAlias = bool | int | float
@@ -62,6 +62,8 @@ OPS: dict[str, tuple[str, ...]] = {
     "lt": _ANY,
     "le": _ANY,
 }
+# These take complex operands too, in a graph.
+COMPLEX_OPS = frozenset("add sub mul neg div fma sqrt exp log tanh sin cos tan pow eq ne".split())
 COMPARISONS = ("eq", "ne", "lt", "le")
 
 
@@ -132,6 +134,8 @@ def node(
 
 
 def const(dtype: DType, value: Number) -> Expr:
+    if dtype.is_complex:
+        return complex_(const(dtype.real, value), const(dtype.real, 0))
     if dtype.kind == "float":
         return node("const", dtype, attr=float(value))
     if isinstance(value, float):
@@ -191,7 +195,8 @@ def apply(op: str, *operands: Operand) -> Expr:
     """Applies one of `OPS`. A Python number takes the type of the other operands."""
     args = _unify(op, operands)
     dtype = args[0].dtype
-    if dtype.kind not in OPS[op] or dtype in HALVES:
+    is_defined = op in COMPLEX_OPS if dtype.is_complex else dtype.kind in OPS[op]
+    if not is_defined or dtype in HALVES:
         raise IRError(f"{op} is not defined for {dtype.short}")
     if dtype is I64 and op in ("add", "sub", "mul"):
         folded = _fold_index(op, *args)
@@ -241,6 +246,18 @@ def bitcast(value: Expr, dtype: DType) -> Expr:
     if dtype.itemsize != value.dtype.itemsize or BOOL in (dtype, value.dtype):
         raise IRError(f"cannot reinterpret {value.dtype.short} as {dtype.short}")
     return node("bitcast", dtype, (value,), lanes=value.lanes)
+
+
+def complex_(real_part: Expr, imag_part: Expr) -> Expr:
+    return node("complex", complex_type(real_part.dtype), _unify("complex", (real_part, imag_part)))
+
+
+def real(z: Expr) -> Expr:
+    return z.args[0] if z.op == "complex" else node("real", z.dtype.real, (z,))
+
+
+def imag(z: Expr) -> Expr:
+    return z.args[1] if z.op == "complex" else node("imag", z.dtype.real, (z,))
 
 
 def ramp(lanes: int) -> Expr:

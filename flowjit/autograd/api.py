@@ -46,9 +46,15 @@ def _initial_gradient(op: str, output: Tensor, grad: Any) -> Tensor:
             f"{op}: grad can be implicitly created only for scalar outputs, not for "
             f"{arguments.describe(output)}"
         )
+    if grad is None and output.is_complex():
+        raise RuntimeError(
+            f"{op}: grad can be implicitly created only for real scalar outputs, not for "
+            f"{arguments.describe(output)}"
+        )
     if grad is None:
         return filled(output, output._layout.shape, 1.0)
-    if (given := arguments.tensor(op, "a gradient", grad)).shape != output.shape:
+    given = arguments.tensor(op, "a gradient", grad)
+    if given.shape != output.shape or given.is_complex() != output.is_complex():
         raise RuntimeError(
             f"{op}: {arguments.describe(grad)} cannot be the gradient of "
             f"{arguments.describe(output)}"
@@ -199,9 +205,10 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     """Sets whether backward computes a gradient for this leaf."""
     if arguments.flag("requires_grad_", "requires_grad", requires_grad) == self.requires_grad:
         return self
-    if not self.is_floating_point():
+    if not self.dtype.is_differentiable:
         raise RuntimeError(
-            f"requires_grad_: only floats can require a gradient, not {self.dtype.name}"
+            f"requires_grad_: only floats and complex numbers can require a gradient, "
+            f"not {self.dtype.name}"
         )
     if grad_fn(self) is not None:
         raise RuntimeError(
@@ -291,7 +298,7 @@ def _get_data(self: Tensor) -> Tensor:
 
 def _set_data(self: Tensor, source: Tensor) -> None:
     differentiable = requires_grad(self)
-    if differentiable and not arguments.tensor("data", "the value", source).is_floating_point():
+    if differentiable and not arguments.tensor("data", "the value", source).dtype.is_differentiable:
         raise RuntimeError(f"data: a tensor that requires grad cannot become {source.dtype.name}")
     edge = edge_of(self) if differentiable else None
     rebind(self, arguments.tensor("data", "the value", source))

@@ -166,7 +166,7 @@ def _attach_outputs(node: Node, ctx: FunctionCtx, args: Sequence[Any], outputs: 
     numbers: dict[int, int] = {}
     for number, position in enumerate(positions):
         output = outputs[position]
-        if not output.is_floating_point() or _among(output, ctx._constant):
+        if not output.dtype.is_differentiable or _among(output, ctx._constant):
             outputs[position] = detached(output) if requires_grad(output) else output
         elif _among(output, ctx._dirty):
             autograd_graph.check_write(label, output)
@@ -207,4 +207,4 @@ def _call_backward(
     return results[:inputs]
 
 
-_VJP = Vjp("function ctx *args", _call_backward, results="*outputs")
+_VJP = Vjp("function ctx *args", _call_backward, results="*outputs", on_complex="as_is")

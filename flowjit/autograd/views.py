@@ -12,6 +12,7 @@ from flowjit.core.node import ViewGeometry
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ops.creation import arange
+from flowjit.ops.shape.complex_views import pairs_as_complex, view_as_real
 
 Span = tuple[int, int]  # The first memory location, and the one after the last.
 
@@ -28,7 +29,11 @@ def _covering(one: ViewGeometry, other: ViewGeometry) -> Span:
 
 @custom_vjp(
     "as_strided_scatter",
-    Vjp("values span at", values=lambda grad, span, at: _view(grad.contiguous(), span, at)),
+    Vjp(
+        "values span at",
+        values=lambda grad, span, at: _view(grad.contiguous(), span, at),
+        on_complex="as_is",
+    ),
 )
 def _scatter_add(values: Tensor, span: Span, at: ViewGeometry) -> Tensor:
     """A flat array over `span`, in which each element is the sum of the values that lie there."""
@@ -55,8 +60,19 @@ def _inverse_view(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> Ten
     return _permuted(_permuted(grad, inner_order).reshape(stored), back)
 
 
+def _as_reals(grad: Tensor, at: ViewGeometry) -> tuple[Tensor, ViewGeometry]:
+    return view_as_real(grad) if at.in_pairs else grad, at._replace(in_pairs=False)
+
+
+def _from_reals(grad: Tensor, at: ViewGeometry) -> Tensor:
+    return pairs_as_complex(grad) if at.in_pairs else grad
+
+
 def as_strided_backward(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> Tensor:
     """The gradient of the tensor at `outer`, given the gradient of its view at `inner`."""
+    if outer.in_pairs or inner.in_pairs:
+        grad, inner = _as_reals(grad, inner)
+        return _from_reals(as_strided_backward(grad, outer._replace(in_pairs=False), inner), outer)
     if not prod(inner.shape) or not prod(outer.shape):
         return zeros(grad, outer.shape)
     repeated = [d for d, n in enumerate(inner.shape) if n > 1 and not inner.strides[d]]
@@ -79,6 +95,9 @@ def copy_slices_backward(
 ) -> tuple[Tensor, Tensor]:
     """For a write to the view at `inner` of the tensor at `outer`: the gradient of that tensor's
     old value, which is zero inside the view, and the gradient of the value that was written."""
+    if outer.in_pairs or inner.in_pairs:
+        old, new = copy_slices_backward(*_as_reals(grad, outer), inner._replace(in_pairs=False))
+        return _from_reals(old, outer), _from_reals(new, inner)
     if not prod(inner.shape):
         return grad, zeros(grad, inner.shape)
     span = _covering(inner, outer)

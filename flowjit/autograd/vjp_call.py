@@ -42,6 +42,7 @@ def unbroadcast(grad: Tensor, wanted: Layout, source: NodeTemplate) -> Tensor:
         grad = grad.sum(added + stretched, not added)
         grad = grad.reshape(wanted.shape) if added and stretched else grad
     if grad._layout.dtype is not wanted.dtype or grad._layout.device != wanted.device:
+        grad = grad.real.clone() if grad.is_complex() and not wanted.dtype.is_complex else grad
         grad = grad.to(wanted.device, wanted.dtype)
     return grad
 
@@ -62,6 +63,8 @@ def _call_rules(
 ) -> tuple[Tensor | None, ...]:
     """Returns an entry for each edge. It is None unless that is wanted."""
     plan, values = template.plan, template.constants | dict(zip(template.names, saved, strict=True))
+    if template.is_conjugated:
+        grads = [x if x is None else x.conj() for x in grads]
     grad, joint = grads[0] if plan.vjp.outputs == 1 else list(grads), plan.vjp.joint
     found: Any
     if joint is None:
@@ -77,6 +80,7 @@ def _call_rules(
     for result, like, is_wanted in zip(found, template.inputs, wanted, strict=True):
         if result is not None and like is not None and is_wanted:
             result = unbroadcast(result, like, template)
+            result = result.conj() if template.is_conjugated else result
             # A view would keep its base alive, and a leaf could then not take over their memory.
             results.append(result if result._base is None or mode.enabled else detached(result))
         else:

@@ -27,7 +27,9 @@ from flowjit.ir.verify_module import verify_module
 from flowjit.runtime.interrupts import interrupts_deferred
 from flowjit.runtime.storage import original
 
-_as_non_leaf = enable_grad()(custom_vjp("dump", Vjp("leaf", leaf=same))(detached))
+_as_non_leaf = enable_grad()(
+    custom_vjp("dump", Vjp("leaf", leaf=same, on_complex="as_is"))(detached)
+)
 
 
 def _map_tensors(change: Callable[[Tensor], Tensor], given: Any) -> Any:

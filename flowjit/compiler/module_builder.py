@@ -41,7 +41,7 @@ def _offset(tensor: Tensor) -> int:
 
 def _bytes(tensor: Tensor) -> Span:
     """The bytes that it covers at the example's sizes."""
-    layout = tensor._layout.physical
+    layout = tensor._layout.lowered
     shape, strides = (tuple(map(sizes.example, x)) for x in (layout.shape, layout.strides))
     span, first = affine.span(shape, strides), sizes.example(_offset(tensor))
     return Span(*(first + x * layout.dtype.itemsize for x in (span.start, span.stop)))
@@ -53,7 +53,7 @@ def _holds(outer: Span, inner: Span) -> bool:
 
 def _variable_for(tensor: Tensor, name: str) -> tuple[Variable, int]:
     """A variable over the tensor's bytes, and where it starts. It is flat if they have gaps."""
-    x = tensor._layout.physical
+    x = tensor._layout.lowered
     span = affine.span(x.shape, x.strides)
     if x.contiguous:
         return build_module.row_major(x.dtype, x.shape, name), _offset(tensor)
@@ -145,7 +145,7 @@ class ModuleBuilder:
         """The least tensor that is known to hold this one, so that no other data comes with it."""
         memory, wanted = memory_of(tensor), _bytes(tensor)
         holders = [x for x in self.known.get(id(memory), ()) if _holds(_bytes(x[1]), wanted)]
-        dtype, device = tensor._layout.dtype, tensor._layout.device
+        dtype, device = tensor._layout.dtype.real, tensor._layout.device
         if holders:
             name, whole = min(holders, key=self._preference)
         elif id(memory) in self.filled:
@@ -174,7 +174,7 @@ class ModuleBuilder:
         return found or self._add_parameter(tensor)
 
     def view(self, tensor: Tensor) -> View:
-        x, block = tensor._layout.physical, self._block(tensor)
+        x, block = tensor._layout.lowered, self._block(tensor)
         offset = (_offset(tensor) - block.start) // x.dtype.itemsize
         return View(block.variable, x.dtype, x.shape, x.strides, offset)
 

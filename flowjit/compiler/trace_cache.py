@@ -11,7 +11,7 @@ from flowjit.core.executable import Rebindable
 from flowjit.core.modes import dispatch_modes
 from flowjit.core.op import Specialization, on_forget_plans
 from flowjit.core.plan_cache import PlanCache
-from flowjit.core.specialization import Lowering
+from flowjit.core.specialization import PRECOMPILE_BY_SCRIPT, Lowering
 from flowjit.core.tensor import Tensor, allocated, wrap
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.fusion import fuse_program
@@ -29,7 +29,6 @@ from flowjit.runtime.storage import Alias, LazyStorage
 from flowjit.runtime.templates import templates_for
 from flowjit.runtime.words import Encoded
 
-PRECOMPILE_BY_SCRIPT = "--script YOUR_PROGRAM.py"
 # A plan takes a few hundred bytes for each value of its trace, and may have thousands of values.
 _MAX_PLANS, _MAX_VALUES, _RECENT_VALUES = 1024, 2**18, 512
 
@@ -44,7 +43,7 @@ def _results_of(step: Specialization | Layout) -> Sequence[Layout]:
 
 
 def _variable(layout: Layout) -> Variable:
-    own = layout.physical
+    own = layout.lowered
     return Variable(own.dtype, own.shape, own.strides)
 
 

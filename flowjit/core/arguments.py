@@ -8,7 +8,7 @@ import reprlib
 from collections.abc import Sequence
 from functools import partial
 from math import inf, isfinite, trunc
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from flowjit.ir.sizes import Symbolic, example
 from flowjit.runtime.array import MAX_DIMENSIONS, Shape
 
 _SEQUENCES = (tuple, list)  # `tuple | list` would build a union at each call.
+_COMPLEX = (complex, np.complexfloating)
 NUMPY_NAMES = {"x": "input", "axis": "dim", "keepdims": "keepdim"}
 # The mantissa bits, and the greatest exponent.
 FLOAT_FORMATS = {F16: (10, 15), BF16: (7, 127), F32: (23, 127), F64: (52, 1023)}
@@ -101,8 +102,6 @@ def describe(value: object) -> str:
 def mismatch(wanted: str, value: object) -> str:
     """The text that follows "must be" in an error. For a foreign array, it adds how to convert."""
     text = f"{wanted}, not {describe(value)}"
-    if isinstance(value, complex | np.complexfloating):
-        return f"{text}; complex tensors are out of scope"
     if re.search("[Tt]ensor|Parameter", wanted) and (call := _conversion(value)):
         return f"{text}; convert it with {call}"
     return text
@@ -234,8 +233,8 @@ def dtype(op: str, value: object, default: DType) -> DType:
         return value
     if value is None:
         return default
-    if isinstance(value, type) and value in (bool, int, float):
-        return {bool: BOOL, int: dtypes.I64, float: F64}[value]
+    if isinstance(value, type) and value in (bool, int, float, complex):
+        return {bool: BOOL, int: dtypes.I64, float: F64, complex: dtypes.C128}[value]
     raise wrong_type(op, "dtype", "a flowjit dtype", value)
 
 
@@ -257,21 +256,31 @@ def as_number(value: object) -> Number | None:
 def number(op: str, name: str, value: object) -> Number:
     """Accepts a real number or a 0-d tensor, and returns a Python number."""
     if isinstance(value, Tensor) and value.ndim == 0:
-        return only_element(value)
+        value = only_element(value)
     found = as_number(value)
     if found is None:
         raise wrong_type(op, name, "a real number or a 0-d Tensor", value)
     return found
 
 
-def as_operand(value: object) -> Operand | None:
-    return value if isinstance(value, Tensor) else as_number(value)
+def scalar(op: str, name: str, value: object) -> Any:
+    """Like `number`, but it may be complex."""
+    if isinstance(value, Tensor) and value.ndim == 0:
+        return only_element(value)
+    return complex(value) if isinstance(value, _COMPLEX) else number(op, name, value)
+
+
+def as_operand(value: object) -> Any:
+    """A tensor or a number, which may be complex, or else None."""
+    if isinstance(value, Tensor):
+        return value
+    return complex(value) if isinstance(value, _COMPLEX) else as_number(value)
 
 
 def operand(op: str, name: str, value: object, number_allowed: bool = True) -> Operand:
-    found = as_operand(value) if number_allowed else tensor(op, name, value)
+    found: Operand | None = as_operand(value) if number_allowed else tensor(op, name, value)
     if found is None:
-        raise wrong_type(op, name, "a Tensor or a real number", value)
+        raise wrong_type(op, name, "a Tensor or a number", value)
     return found
 
 
@@ -280,11 +289,21 @@ def check_64_bits(op: str, value: Number) -> None:
         raise OverflowError(f"{op}: {describe(value)} does not fit in 64 bits")
 
 
+def _complex_element(op: str, value: complex, of: DType, name: str) -> Any:
+    if of.is_complex:
+        return complex(*(element(op, x, of.real, name) for x in (value.real, value.imag)))
+    if of is not BOOL and value.imag:
+        raise InvalidError(f"{op}: {name} {value} cannot be converted to {of.name}")
+    return bool(value) if of is BOOL else element(op, value.real, of, name)
+
+
 def element(op: str, value: object, of: DType, name: str = "value") -> Number:
     """Converts `value` to a number that dtype `of` can hold. An int never goes through a float."""
     if type(value) is float and abs(value) <= LARGEST_FINITE.get(of, -inf):
         return value
-    given = number(op, name, value)
+    if isinstance(found := scalar(op, name, value), complex):
+        return cast(Number, _complex_element(op, found, of, name))
+    given, of = cast(Number, found), of.real
     if is_int := type(given) is int or number_type(given) is int:
         check_64_bits(op, given)
     if of is BOOL:

@@ -19,7 +19,7 @@ from flowjit.core.modes import tracers
 from flowjit.core.node import LEAF, Edge, Node, NodeTemplate, SavedTensor, SavedTuple, ViewGeometry
 from flowjit.core.tensor import Size, Tensor, wrap
 from flowjit.core.vjp import SavePlan, Vjp
-from flowjit.runtime.array import REQUIRES_GRAD
+from flowjit.runtime.array import REQUIRES_GRAD, Layout
 from flowjit.runtime.native.object_abi import MIN_VIEWS_LIMIT
 
 Gradients = Sequence[Tensor | None]
@@ -30,8 +30,8 @@ sequence_counter = count()
 # The VJPs of a view and of a write through a view. Their rules are written in ops, which core may
 # not call, so `flowjit.autograd.views` defines them and sets `joint`.
 _GEOMETRIES = dict.fromkeys(["base", "view"], ("outer", "inner"))
-AS_STRIDED = Vjp("base outer inner", needs=_GEOMETRIES)
-COPY_SLICES = Vjp("base view outer inner", needs=_GEOMETRIES)
+AS_STRIDED = Vjp("base outer inner", needs=_GEOMETRIES, on_complex="as_is")
+COPY_SLICES = Vjp("base view outer inner", needs=_GEOMETRIES, on_complex="as_is")
 AS_STRIDED.is_replayable = COPY_SLICES.is_replayable = True
 _VIEW_PLAN = AS_STRIDED.save_plan("as_strided", (True,))
 
@@ -53,7 +53,12 @@ def make_template(
 ) -> NodeTemplate:
     """For calls on tensors like those in `values`. The first `operands` may be varying numbers."""
     template, varying = NodeTemplate(label, plan), {}
-    constants = template.constants
+    constants, on_complex = template.constants, plan.vjp.on_complex
+    for x in values if plan.operands and on_complex != "as_is" else ():
+        if isinstance(x, Tensor) and x._layout.dtype.is_complex:
+            if on_complex is None:
+                raise NotImplementedError(f"{label}: it has no gradient for {x.dtype.name}")
+            template.is_conjugated = True
     for name, position in plan.saved:
         value = values[position]
         if position < operands or isinstance(value, Tensor) or _holds_tensor(value):
@@ -118,12 +123,21 @@ def register_view(view: Tensor, parent: Tensor) -> None:
         base._views_limit = 2 * len(views) + MIN_VIEWS_LIMIT
 
 
-def geometry_of(tensor: Tensor, origin: Tensor) -> ViewGeometry:
-    """The geometry of `tensor`, with its offset counted from the first element of `origin`."""
-    layout = tensor._layout
-    return ViewGeometry(
-        layout.shape, layout.strides, (tensor._offset - origin._offset) // layout.dtype.itemsize
-    )
+def geometries_of(base: Tensor, view: Tensor) -> tuple[ViewGeometry, ViewGeometry]:
+    """Offsets count from the first element of `base`. Unless both tensors are complex and hold the
+    same pairs, everything counts reals."""
+    outer, inner, apart = base._layout, view._layout, view._offset - base._offset
+    if inner.dtype is outer.dtype and not (inner.dtype.is_complex and apart % inner.dtype.itemsize):
+        return (
+            ViewGeometry(outer.shape, outer.strides, 0),
+            ViewGeometry(inner.shape, inner.strides, apart // inner.dtype.itemsize),
+        )
+    return _in_reals(outer, 0), _in_reals(inner, apart // inner.dtype.real.itemsize)
+
+
+def _in_reals(layout: Layout, offset: int) -> ViewGeometry:
+    own, hidden = layout.lowered, len(layout.levels)
+    return ViewGeometry(own.shape[hidden:], own.strides[hidden:], offset, layout.dtype.is_complex)
 
 
 def view_template(
@@ -147,7 +161,7 @@ def edge_of(tensor: Tensor) -> Edge:
     if guard is not None and guard.version != tensor._storage.version:
         raise guard.error("that has been changed")
     if base is not None and (tensor._edge is None or tensor._base_edge is not base._edge):
-        geometries = geometry_of(base, base), geometry_of(tensor, base)
+        geometries = geometries_of(base, tensor)
         attach_view(view_template("as_strided", tensor, base, *geometries), tensor, base)
     assert tensor._edge is not None
     return tensor._edge
@@ -198,7 +212,7 @@ def rebase_history(target: Tensor, edge: Edge) -> None:
     base = target if target._base is None else target._base
     had_graph = requires_grad(base)
     if base is not target:
-        values = base, attach(target, edge), geometry_of(base, base), geometry_of(target, base)
+        values = base, attach(target, edge), *geometries_of(base, target)
         plan = COPY_SLICES.save_plan("copy_slices", (had_graph, True))
         node = make_node(make_template("copy_slices", plan, values), values)
         node.outputs, edge = (base._layout,), (node, 0)
@@ -232,7 +246,7 @@ def record(
     finally:
         mode.enabled = True
     results = values[:1] if clone else [returned] if isinstance(returned, Tensor) else returned
-    if node is None or not results or results[0]._layout.dtype.kind != "float":
+    if node is None or not results or not results[0]._layout.dtype.is_differentiable:
         return returned
     outputs = results[: template.plan.vjp.outputs]
     node.outputs = tuple([x._layout for x in outputs])

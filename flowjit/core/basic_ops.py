@@ -36,7 +36,7 @@ def moved(op: str, tensor: Tensor, place: str) -> Tensor:
     return copy_to_device(op, tensor if is_dense else clone(tensor), place)
 
 
-@custom_vjp("to", Vjp("tensor op place", tensor=same))
+@custom_vjp("to", Vjp("tensor op place", tensor=same, on_complex="as_is"))
 def _moved_with_gradient(tensor: Tensor, op: str, place: str) -> Tensor:
     return moved(op, detached(tensor), place)
 

@@ -28,11 +28,15 @@ def _guarded(alias: Tensor) -> Tensor:
     return alias
 
 
-def _revealed(tensor: Tensor, level: Level) -> Tensor:
-    return reveal(tensor, level)
+def _revealed(grad: Tensor, level: Level) -> Tensor:
+    return reveal(grad, level)
 
 
-@custom_vjp("vmap", Vjp("tensor level", tensor=lambda grad, level: _revealed(grad, level)))
+def _inverse(rule: Callable[..., Tensor]) -> Vjp:
+    return Vjp("tensor level", tensor=rule, on_complex="as_is")
+
+
+@custom_vjp("vmap", _inverse(_revealed))
 def _hide(tensor: Tensor, level: Level) -> Tensor:
     own = tensor._layout
     batch = own.batch | {level.number: (own.shape[0], own.strides[0])}
@@ -44,7 +48,7 @@ def hide(tensor: Tensor, level: Level) -> Tensor:
     return _guarded(_hide(tensor, level))
 
 
-@custom_vjp("vmap", Vjp("tensor level", tensor=lambda grad, level: _hide(grad, level)))
+@custom_vjp("vmap", _inverse(lambda grad, level: _hide(grad, level)))
 def reveal(tensor: Tensor, level: Level) -> Tensor:
     """Makes the level's dimension the first. A tensor that lacks it repeats along it."""
     own, batch = tensor._layout, tensor._layout.batch
@@ -52,7 +56,7 @@ def reveal(tensor: Tensor, level: Level) -> Tensor:
     return _with_batch(tensor, batch, (size, *own.shape), (stride, *own.strides))
 
 
-@custom_vjp("vmap", Vjp("tensor sizes", tensor=same))
+@custom_vjp("vmap", Vjp("tensor sizes", tensor=same, on_complex="as_is"))
 def _repeated(tensor: Tensor, sizes: tuple[tuple[int, int], ...]) -> Tensor:
     own = tensor._layout
     batch = {level: (size, 0) for level, size in sizes} | own.batch

@@ -249,7 +249,11 @@ def require_choice(name: str, value: object, *choices: object) -> None:
 
 
 def as_float(tensor: Tensor) -> Tensor:
-    return tensor if tensor.is_floating_point() else as_dtype(tensor, promotion.default_float())
+    return (
+        tensor
+        if tensor._layout.dtype.is_differentiable
+        else as_dtype(tensor, promotion.default_float())
+    )
 
 
 def upcast_half(tensor: Tensor) -> Tensor:

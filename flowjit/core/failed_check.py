@@ -17,7 +17,8 @@ from flowjit.ir import graph as g
 
 
 def _values(tensor: Tensor) -> Any:
-    layout, span = tensor._layout.physical, tensor._layout.span()
+    layout = tensor._layout.lowered
+    span = layout.span()
     memory = view_of(wrap(tensor._storage, layout, tensor._offset), (len(span),), (1,), span.start)
     memory = readable(copy_to_device("cpu", memory, "cpu"))
     flat = np.frombuffer(

@@ -25,7 +25,7 @@ from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.memory import BorrowedStorage
 from flowjit.runtime.storage import ForeignStorage, SharedStorage, loan, original
 
-_BY_NUMPY = {dtypes.to_numpy(dtype): dtype for dtype in dtypes.ALL if dtype is not BF16}
+_BY_NUMPY = {dtypes.to_numpy(dtype): dtype for dtype in dtypes.KNOWN if dtype is not BF16}
 _TYPE_STRINGS = {dtype: kind.str for kind, dtype in _BY_NUMPY.items()} | {BF16: "<u2"}
 
 # NumPy's C interface has an array's address right after the object's header. `array.ctypes.data`
@@ -45,11 +45,7 @@ def dtype_of(op: str, kind: np.dtype[Any]) -> DType:
             f"{op}: the array's byte order ({kind.str}) is not this machine's; "
             "flowjit.tensor(array) makes a copy that is"
         )
-    if kind.kind == "c":
-        raise TypeError(
-            f"{op}: NumPy's {kind.name} is not supported; complex tensors are out of scope"
-        )
-    names = ", ".join(dtype.name for dtype in dtypes.ALL)
+    names = ", ".join(dtype.name for dtype in dtypes.KNOWN)
     raise TypeError(f"{op}: NumPy's {kind.name} is not supported; the dtypes are {names}")
 
 
@@ -189,7 +185,7 @@ def _without_tensors(data: Any, kinds: set[Any], depth: int = 0) -> Any:
     if not isinstance(data, list | tuple) or depth > MAX_DIMENSIONS:
         kinds.add(data.dtype if isinstance(data, np.generic | np.ndarray) else type(data))
         return data
-    if (found := set(map(type, data))) <= {float, int, bool}:
+    if (found := set(map(type, data))) <= {float, int, bool, complex}:
         kinds |= found
         return data
     return [_without_tensors(item, kinds, depth + 1) for item in data]
@@ -207,9 +203,8 @@ def _parse(op: str, data: Any) -> tuple[NDArray[Any], set[Any]]:
         return array, kinds
     if array.dtype == np.float64 and int in kinds and np.abs(array).max() >= 2**53:
         array = np.asarray(plain, object)  # The ints would lose digits.
-    if array.dtype.kind in "OUSc" and any(arguments.as_number(x) is None for x in array.flat):
-        culprit = max(array.flat, key=lambda x: abs(x.imag)) if array.dtype.kind == "c" else data
-        raise arguments.wrong_type(op, "data", "made of real numbers", culprit)
+    if array.dtype.kind in "OUS" and any(arguments.as_operand(x) is None for x in array.flat):
+        raise arguments.wrong_type(op, "data", "made of numbers", data)
     return array, kinds
 
 
@@ -222,6 +217,7 @@ def _infer_dtype(op: str, array: NDArray[Any], kinds: set[Any]) -> DType:
     """Python's floats count as the default float, and its ints as int64."""
     default = promotion.default_float()
     plain = {float: default, int: dtypes.I64, range: dtypes.I64, bool: dtypes.BOOL}
+    plain[complex] = dtypes.complex_type(default)
     found = [
         plain.get(kind)
         or dtype_of(op, (kind if isinstance(kind, np.dtype) else array.dtype).newbyteorder("="))
@@ -232,10 +228,14 @@ def _infer_dtype(op: str, array: NDArray[Any], kinds: set[Any]) -> DType:
 
 def _cast_literals(op: str, array: NDArray[Any], dtype: DType) -> NDArray[Any]:
     """Python numbers are checked as `fill_` checks them, except that floats may overflow."""
-    if dtype in dtypes.INTEGERS and array.size:
+    if array.dtype.kind == "c" and not dtype.is_complex:
+        raise TypeError(f"{op}: data has complex numbers, which {dtype.name} cannot hold")
+    if dtype.kind in ("int", "uint") and array.size:
         for extreme in (array.min(), array.max()):
             arguments.element(op, extreme, dtype, "element")
-        array = array.astype(np.int64)
+        if array.dtype == object and dtype is dtypes.U64:
+            array = array % 2**64
+        array = array.astype(np.uint64 if dtype is dtypes.U64 else np.int64)
     elif dtype in dtypes.HALVES:
         array = array.astype(np.float32)
     return array.astype(dtypes.to_numpy(dtype), copy=False)
@@ -263,7 +263,7 @@ def from_data(op: str, data: Any, dtype: DType | None = None, place: str = "cpu"
     if active_modes and varies(data):
         return _from_sizes(op, data, dtype, place)
     array, kinds = _parse(op, data)
-    if isinstance(data, bool | int | float | list | tuple | range):
+    if isinstance(data, bool | int | float | complex | list | tuple | range):
         with np.errstate(over="ignore"):
             array = _cast_literals(op, array, dtype or _infer_dtype(op, array, kinds))
     elif dtype is not None and array.dtype.kind == "u" and array.dtype.itemsize > 1:

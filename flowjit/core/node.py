@@ -24,7 +24,7 @@ class _NativeTemplate:
 class NodeTemplate(_NativeTemplate):
     """What the nodes of an op have in common, at one combination of layouts and attributes."""
 
-    __slots__ = ("constants", "inputs", "is_reused", "label", "names", "plan")
+    __slots__ = ("constants", "inputs", "is_conjugated", "is_reused", "label", "names", "plan")
 
     def __init__(self, label: str, plan: SavePlan) -> None:
         self.label, self.plan = label, plan  # The op's name, and what its rules need.
@@ -38,11 +38,12 @@ class NodeTemplate(_NativeTemplate):
         self.saved_results = tuple([k for _, k in plan.results])
         self.names: Sequence[str] = ()
         self.is_reused = False  # Whether later calls get it too. Only then is its VJP replayed.
+        self.is_conjugated = False  # Whether the gradients are, before and after its rules.
         self.replays: Any = None  # The `ReplayCache` of its VJP, which the engine makes.
 
     def set_outputs(self, results: Sequence[Layout]) -> bool:
         """Returns whether an op with these results has a gradient."""
-        if results and results[0].dtype.kind == "float":
+        if results and results[0].dtype.is_differentiable:
             self.outputs = tuple(results[: self.plan.vjp.outputs])
         return bool(self.outputs)
 
@@ -130,6 +131,8 @@ class ViewGeometry(NamedTuple):
     shape: Shape
     strides: Strides
     offset: int
+    # Whether the tensor is complex, and this is the geometry of its `view_as_real`.
+    in_pairs: bool = False
 
     def span(self) -> Span:
         around = affine.span(self.shape, self.strides)

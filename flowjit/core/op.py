@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from ctypes import c_double
 from dataclasses import dataclass, field
 from functools import partial
 from threading import get_ident
@@ -23,7 +24,7 @@ from flowjit.core.modes import active_modes, current_mode, flush_for, logs, trac
 from flowjit.core.node import NodeTemplate
 from flowjit.core.plan_cache import PlanCache
 from flowjit.core.specialization import Attributes, Key, LoweredOp, as_graph, forget_forms
-from flowjit.core.tensor import Operand, Tensor, has_values, new_tensor, rebind, view_of
+from flowjit.core.tensor import Operand, Tensor, allocated, has_values, new_tensor, rebind, view_of
 from flowjit.core.transfer import copy_to_device
 from flowjit.core.vjp import NO_GRADIENT, Vjp, same
 from flowjit.core.write_checks import (
@@ -35,10 +36,10 @@ from flowjit.core.write_checks import (
 )
 from flowjit.ir import affine, build, scalar
 from flowjit.ir.cached_property import cached_property
-from flowjit.ir.dtypes import DType
+from flowjit.ir.dtypes import C128, DType
 from flowjit.ir.graph import Check, Graph, Input, Shape, Value
 from flowjit.runtime import templates
-from flowjit.runtime.array import REQUIRES_GRAD, Layout, Strides
+from flowjit.runtime.array import REQUIRES_GRAD, WRAPPED_NUMBER, Layout, Strides
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.plan import Plan
 
@@ -85,6 +86,8 @@ class Op(OpDef):
     exact_out: bool = False  # Whether `out=` must have exactly the result's dtype.
     placed_by_caller: bool = False  # Whether the last operand is the address of the output.
     target_may_repeat: bool = False  # Whether the operand that it writes may overlap itself.
+    # Whether `define` is right for complex operands. A `vjp` that is implies this.
+    takes_complex: bool = False
     # If its result is linear in its operands after the first: the dimensions of the result that
     # their first dimension runs along. A batch norm can then be folded into those operands.
     channel_dims: tuple[int, ...] = ()
@@ -100,6 +103,7 @@ class Op(OpDef):
     _is_native = False
 
     def __post_init__(self) -> None:
+        self.takes_complex |= self.vjp.on_complex is not None
         _all_ops.add(self)
 
     def run(self, attributes: Attributes, *operands: Operand) -> Tensor:
@@ -121,6 +125,8 @@ class Op(OpDef):
         return self.run
 
     def _slow_path(self, key: Key) -> Plan:
+        if complex in key:
+            return lambda *operands: self.run(key[0], *_with_wrapped_numbers(self.name, operands))
         return self.specialize(key).call
 
     def specialize(self, key: Key) -> Specialization:
@@ -157,14 +163,16 @@ class Op(OpDef):
         for_writer = result and (lambda target, *rest: result(*rest))
         # A result that has no gradient wipes out that of the target's old value.
         vjp = OVERWRITES if self.vjp is NO_GRADIENT else self.vjp.with_target()
-        return Op(self.name, define, checked_result=for_writer, listed_as=self.listed_as, vjp=vjp)
+        op = Op(self.name, define, checked_result=for_writer, listed_as=self.listed_as, vjp=vjp)
+        op.takes_complex = self.takes_complex
+        return op
 
     @cached_property
     def checker(self) -> Op:
         def define(*operands: Any) -> Graph:
             return Graph(checks=as_graph(self.define(*operands)).checks)
 
-        return Op(self.name, define, listed_as=self.listed_as, vjp=NO_GRADIENT)
+        return Op(self.name, define, takes_complex=True, listed_as=self.listed_as, vjp=NO_GRADIENT)
 
     def check_dtype(self, result: Value | Layout, target: Value | Layout) -> None:
         check_cast(self.name, result.dtype, target.dtype, self.exact_out)
@@ -175,6 +183,7 @@ class Op(OpDef):
             target = arguments.tensor(self.name, "out", out)._layout
             if self.vjp is not NO_GRADIENT:
                 refuse_gradient(self.name, out, *operands)
+            operands = _with_wrapped_numbers(self.name, operands)
             kinds = [x._layout if isinstance(x, Tensor) else type(x) for x in operands]
             (wanted,) = self.specialize((attributes, *kinds)).outputs
             if wanted.shape == target.shape:
@@ -309,6 +318,18 @@ class Specialization(LoweredOp):
         raise failed_check(self.graph, operands, result and result(*operands))
 
 
+def wrapped_number(op: str, number: complex) -> Tensor:
+    """A plan takes only real numbers, so a complex one is passed in a tensor."""
+    result = allocated(make_layout(C128, (), None, "cpu", WRAPPED_NUMBER), op)
+    if address := result._storage.address:
+        (c_double * 2).from_address(address)[:] = [number.real, number.imag]
+    return result
+
+
+def _with_wrapped_numbers(op: str, operands: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(wrapped_number(op, x) if type(x) is complex else x for x in operands)
+
+
 def deliver(op: str, result: Tensor, out: Tensor) -> Tensor:
     """Copies `result` to `out`. An `out` that must be resized keeps its memory if that suffices."""
     wanted, given = result._layout, out._layout
@@ -365,15 +386,18 @@ def _define_fill(target: Value, value: Value) -> Graph:
     return writing(target, build.update(target, promotion.convert(value, target.dtype)))
 
 
-OVERWRITES = Vjp("target", target=zero)
+OVERWRITES = Vjp("target", target=zero, on_complex="as_is")
 COPY = Op(
     "copy",
     lambda source, dtype, format: build.map_(lambda x: scalar.cast(x, dtype), source),
     lambda shape, operands, dtype, format: promotion.strides_in("clone", format, shape, operands),
-    vjp=Vjp("source", source=same),
+    vjp=Vjp("source", source=same, on_complex="as_is"),
 )
 WRITE = Op(
-    "copy_", _define_write, listed_as="copy", vjp=Vjp("target source", target=zero, source=same)
+    "copy_",
+    _define_write,
+    listed_as="copy",
+    vjp=Vjp("target source", target=zero, source=same, on_complex="as_is"),
 )
 # Overlapping elements all get the same value, so a fill may allow them.
 FILL = Op("fill_", _define_fill, target_may_repeat=True, listed_as="copy", vjp=OVERWRITES)

@@ -16,7 +16,7 @@ from flowjit.core.host import from_data
 from flowjit.core.op import Op, like_operands
 from flowjit.core.registry import Examples, Samples, public, qualified_name, without_out
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import NO_GRADIENT, Rule, Vjp
+from flowjit.core.vjp import NO_GRADIENT, OnComplex, Rule, Vjp
 from flowjit.ir import build, scalar
 from flowjit.ir.dtypes import ALL, BOOL, F32, HALVES, DType, compute_type
 from flowjit.ir.graph import Check, Graph, Value
@@ -38,8 +38,14 @@ class TypeRules:
     precise_scalars: bool = False
     divides: bool = False  # The last operand may not be an integer zero.
     numbers: NumberOperand = "either"
+    # Whether it takes complex operands too, and how its VJP rules then apply. See `Vjp`.
+    on_complex: OnComplex = None
     # Raises if the operands, as given, do not suit the op.
     validate: Callable[..., None] | None = None
+
+
+I: Any = 1j  # `Operand` leaves out `complex`, since most ops refuse it.  # noqa: E741
+HOLOMORPHIC = TypeRules(floating=True, on_complex="conjugated")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -66,20 +72,22 @@ def _nonzero(op: str, divisor: Value) -> Check:
 
 def pointwise(name: str, body: Body, rules: TypeRules, **gradients: Any) -> Op:
     """Makes the op. `gradients` has a VJP rule for each parameter of `body` that has one."""
-    vjp = Vjp(list(signature(body).parameters), **gradients) if gradients else NO_GRADIENT
+    names = list(signature(body).parameters) if gradients else []
+    vjp = Vjp(names, on_complex=rules.on_complex, **gradients) if gradients else NO_GRADIENT
 
     def define(*operands: Value) -> Graph:
         if rules.validate is not None:
             rules.validate(name, *operands)
         shape = promotion.common_shape(name, *(x.shape for x in operands))
         dtype = promotion.common_dtype(*operands)
-        if rules.floating and not dtype.is_floating_point:
+        if rules.floating and not dtype.is_differentiable:
             dtype = promotion.default_float()
-        promotion.require_dtype(name, dtype, rules.dtypes)
+        promotion.require_dtype(name, dtype.real, rules.dtypes)
 
         def element(*args: Expr) -> Expr:
             result = body(*(scalar.cast(x, compute_type(x.dtype)) for x in args))
-            return result if result.dtype is BOOL else scalar.cast(result, dtype)
+            keeps_type = result.dtype is BOOL or dtype.is_complex  # `abs` gives a real number.
+            return result if keeps_type else scalar.cast(result, dtype)
 
         sources = [_convert(x, dtype, rules) for x in operands]
         checked = rules.divides and not dtype.is_floating_point and 0 not in shape
@@ -91,6 +99,7 @@ def pointwise(name: str, body: Body, rules: TypeRules, **gradients: Any) -> Op:
         define,
         like_operands,
         exact_out=rules.exact_out,
+        takes_complex=rules.on_complex is not None,
         vjp=vjp,
         scalar_body=body,
         promotion=rules,

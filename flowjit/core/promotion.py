@@ -10,12 +10,28 @@ from flowjit.core.device import channels_last, memory_format, preserve_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir import affine, build
-from flowjit.ir.dtypes import BOOL, F32, F64, HALVES, I16, I64, DType, compute_type
+from flowjit.ir.dtypes import (
+    BOOL,
+    C128,
+    F32,
+    F64,
+    HALVES,
+    I16,
+    I64,
+    WIDE_UNSIGNED,
+    DType,
+    complex_type,
+    compute_type,
+)
 from flowjit.ir.graph import Input, Scalar, Shape, Value
-from flowjit.runtime.array import Layout, Strides
+from flowjit.runtime.array import WRAPPED_NUMBER, Layout, Strides
 
 CHANNELS_LAST = (0, 2, 3, 1)  # The dimensions of that memory format, outermost first.
-_CATEGORIES = {"bool": 0, "uint": 1, "int": 1, "float": 2}
+_CATEGORIES = {"bool": 0, "uint": 1, "int": 1, "float": 2, "complex": 3}
+
+
+class WrappedNumber(Input):
+    """A Python `complex`. It is passed as a 0-d tensor, but promoted as a number."""
 
 
 # A list, so that `set_default_dtype` can change it in place.
@@ -42,6 +58,12 @@ def promote_types(type1: DType, type2: DType) -> DType:
         if not isinstance(dtype, DType):
             raise arguments.wrong_type("promote_types", "each argument", "a flowjit dtype", dtype)
     low, high = sorted((type1, type2), key=lambda x: (_CATEGORIES[x.kind], x.itemsize))
+    if high.is_complex and low.is_differentiable:
+        return complex_type(promote_types(low.real, high.real))
+    if low is not high and not high.is_differentiable and {low, high} & {*WIDE_UNSIGNED}:
+        raise RuntimeError(
+            f"promote_types: {type1.name} and {type2.name} have no common dtype; cast one of them"
+        )
     same_category = _CATEGORIES[low.kind] == _CATEGORIES[high.kind]
     if low is not high and same_category and low.itemsize == high.itemsize:
         return F32 if low in HALVES else I16
@@ -52,19 +74,24 @@ def common_dtype(*operands: Value) -> DType:
     """PyTorch's priority: tensors, 0-d tensors, numbers. A later one wins only by a higher kind."""
     ranks: list[list[DType]] = [[], [], []]
     for x in operands:
-        weak = isinstance(x, Scalar)
-        dtype = default_float() if weak and x.dtype.is_floating_point else x.dtype
+        weak, dtype = isinstance(x, Scalar | WrappedNumber), x.dtype
+        if weak and dtype.is_differentiable:
+            dtype = complex_type(default_float()) if dtype.is_complex else default_float()
         ranks[2 if weak else 0 if x.shape else 1].append(dtype)
     found = [reduce(promote_types, rank) for rank in ranks if rank]
-    return max(found, key=lambda dtype: _CATEGORIES[dtype.kind])
+    highest = max(found, key=lambda dtype: _CATEGORIES[dtype.kind])
+    if highest.is_complex:  # A float of higher priority still decides the precision.
+        return complex_type(next(x for x in found if x.is_differentiable))
+    return highest
 
 
 def as_value(kind: Layout | type, position: int) -> Value:
     """The graph's value for an operand of this layout, or for a number of this type."""
     if isinstance(kind, Layout):
-        return Input(kind.dtype, kind.shape, (), position)
+        is_number = kind.flags & WRAPPED_NUMBER and not kind.shape
+        return (WrappedNumber if is_number else Input)(kind.dtype, kind.shape, (), position)
     plain = getattr(kind, "number_type", kind)  # A symbolic size has this attribute.
-    return Scalar({bool: BOOL, int: I64, float: F64}[plain], (), (), position)
+    return Scalar({bool: BOOL, int: I64, float: F64, complex: C128}[plain], (), (), position)
 
 
 def result_type(tensor1: Operand, tensor2: Operand) -> DType:
@@ -75,7 +102,9 @@ def result_type(tensor1: Operand, tensor2: Operand) -> DType:
 def convert(operand: Value, dtype: DType) -> Value:
     """Casts `operand`. A tensor gets a separate cast kernel, which keeps the kernel count down."""
     if isinstance(operand, Scalar):
-        return build.cast(replace(operand, dtype=compute_type(dtype)), dtype)
+        return build.cast(replace(operand, dtype=compute_type(dtype.real)), dtype)
+    if dtype.is_complex:  # No kernel for complex numbers is precompiled.
+        return build.cast(operand, dtype)
     return operand if operand.dtype is dtype else build.materialize(build.cast(operand, dtype))
 
 

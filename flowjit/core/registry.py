@@ -184,8 +184,6 @@ def _operator_methods(
     plans, stubs = ({}, {}) if op is None else (op.plans, op.stubs)
 
     def accepted(other: object) -> Any:
-        if isinstance(other, complex):
-            raise arguments.wrong_type(name, "other", "real", other)
         if isinstance(other, np.ndarray):
             return from_data(name, other)
         # Raise for a foreign tensor. It would return NotImplemented too, making `==` False.

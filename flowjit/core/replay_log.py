@@ -87,7 +87,8 @@ def _with_tensors(value: Any, tensors: Iterator[Tensor]) -> Any:
 def _is_inside(view: Tensor, source: Tensor) -> bool:
     inner, outer = (x._layout.byte_range(x._offset) for x in (view, source))
     fits = not view._layout.numel or (outer.start <= inner.start and inner.stop <= outer.stop)
-    return fits and view._layout.dtype.itemsize == source._layout.dtype.itemsize
+    own, dtype = view._layout.dtype, source._layout.dtype
+    return fits and (own.itemsize == dtype.itemsize or own is dtype.real)
 
 
 class Log(DispatchMode):

@@ -22,6 +22,7 @@ from flowjit.core.write_checks import check_writable
 from flowjit.ir import affine, sizes
 from flowjit.ir import graph as g
 from flowjit.ir.cached_property import cached_property
+from flowjit.ir.dtypes import ALL
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.kernel import Program
 from flowjit.ir.module import Call, Callee, NumberInput, Operand, Source, Variable, View
@@ -53,6 +54,7 @@ Key = tuple[Any, ...]
 # A smaller int in the attributes is most likely a dimension or an option, so it is never symbolic.
 _LEAST_SIZE = 8
 _MAX_FORMS = 8192
+PRECOMPILE_BY_SCRIPT = "--script YOUR_PROGRAM.py"
 
 
 class Definition(Hashable, Protocol):
@@ -61,6 +63,7 @@ class Definition(Hashable, Protocol):
     name: str
     placed_by_caller: bool
     target_may_repeat: bool
+    takes_complex: bool
     listed_as: str
     precompile: str
 
@@ -92,6 +95,9 @@ class Lowering:
     def __init__(self, op: Definition, attributes: Attributes, kinds: Sequence[Any]) -> None:
         self.op = op
         self.inputs = {k: kind for k, kind in enumerate(kinds) if isinstance(kind, Layout)}
+        given = [x.dtype for x in self.inputs.values() if x.dtype.is_complex]
+        if given and not op.takes_complex:
+            raise NotImplementedError(f"{op.name}: not defined for {given[0].name}")
         values = map(promotion.as_value, kinds, range(len(kinds)))
         self.graph = as_graph(op.define(*values, *attributes))
         self.written = tuple(target.position for target, _ in self.graph.writes)
@@ -107,6 +113,10 @@ class Lowering:
                 self._batch()
         except LayoutError as error:
             raise error.of(op.name) from None
+        if any(x.dtype.is_complex for x in self.graph.values) or given:
+            from flowjit.ir.passes.split_complex import split_complex  # Start-up time counts.
+
+            self.graph = split_complex(self.graph)
 
     def _batch(self) -> None:
         """Gives the graph and the results a dimension for each level of `vmap`."""
@@ -163,8 +173,8 @@ class Lowering:
         )
 
     def program(self) -> Program:
-        inputs = {k: x.physical.strides for k, x in self.inputs.items()}
-        program = to_kernels(self.graph, inputs, tuple(x.physical.strides for x in self.outputs))
+        inputs = {k: x.lowered.strides for k, x in self.inputs.items()}
+        program = to_kernels(self.graph, inputs, tuple(x.lowered.strides for x in self.outputs))
         if not self.op.precompile:
             return program
         # No precompiled variant covers it, so it may as well get code for its exact strides.
@@ -183,7 +193,7 @@ class Lowering:
         operands: list[Operand] = []
         for k, (base, offset) in enumerate(places):
             if isinstance(base, Variable):
-                x = self.inputs[k].physical
+                x = self.inputs[k].lowered
                 operands.append(View(base, x.dtype, x.shape, x.strides, offset // x.dtype.itemsize))
             else:
                 operands.append(base)
@@ -318,5 +328,7 @@ class LoweredOp(Rebindable):
     def precompile_hint(self) -> PrecompileHint:
         dtypes = sorted({x.dtype.name for x in [*self.inputs.values(), *self.outputs]})
         options = "".join(f" --dtype {name}" for name in dtypes)
+        if not set(dtypes) <= {x.name for x in ALL}:
+            return PrecompileHint(self.name, PRECOMPILE_BY_SCRIPT)
         listed = self.op.listed_as or self.name
         return PrecompileHint(self.name, self.op.precompile or listed + options)

@@ -77,7 +77,7 @@ class Tensor(Array, TensorMethods):
     _alias_guard: AliasGuard | None
     _grad: Tensor | None
     _post_accumulate_hooks: dict[object, tuple[bool, Callable[[Tensor], object]]] | None
-    _base: Tensor | None  # Set only for a view of floats.
+    _base: Tensor | None  # Set only for a view of floats or complex numbers.
     _base_edge: Edge | None  # The base's edge when this view got its own.
     _views: list[ref[Tensor]] | None
     _views_limit: int | None  # The length at which dead views are next dropped from the list.
@@ -164,7 +164,7 @@ class Tensor(Array, TensorMethods):
         return self._layout.dtype.is_floating_point
 
     def is_complex(self) -> bool:
-        return False
+        return self._layout.dtype.is_complex
 
     def __len__(self) -> int:
         if not self._layout.shape:

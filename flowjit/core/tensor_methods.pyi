@@ -24,7 +24,7 @@ class _Conversions:
 class TensorMethods(_Conversions):
     @property
     def H(self) -> Tensor:
-        """The transpose of a matrix."""
+        """The conjugate transpose of a matrix."""
     @property
     def T(self) -> Tensor:
         """The dimensions in reverse order."""
@@ -36,6 +36,7 @@ class TensorMethods(_Conversions):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         """Other calls, such as `np.sin(tensor)` and `array += tensor`, are NumPy's to compute."""
     def __bool__(self) -> bool: ...
+    def __complex__(self) -> complex: ...
     def __contains__(self, element: Operand) -> bool: ...
     def __copy__(self) -> Tensor: ...
     @property
@@ -160,7 +161,7 @@ class TensorMethods(_Conversions):
     def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
         """`addr`, in place."""
     def adjoint(self) -> Tensor:
-        """The last two dimensions swapped."""
+        """The conjugate, with the last two dimensions swapped."""
     def all(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
         """Whether every element over `dim`, or over all dimensions, is nonzero."""
     def allclose(self, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
@@ -172,7 +173,7 @@ class TensorMethods(_Conversions):
     def aminmax(self, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None, axis: int | None = None, keepdims: bool = False) -> MinAndMax:
         """`amin` and `amax`."""
     def angle(self, *, out: Tensor | None = None) -> Tensor:
-        """π for negative numbers, and 0 for others."""
+        """The angle of a complex number, in radians. A negative real number has π, and others 0."""
     def any(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
         """Whether some element over `dim`, or over all dimensions, is nonzero."""
     def argmax(self, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
@@ -251,12 +252,15 @@ class TensorMethods(_Conversions):
         """This tensor as uint8."""
     def cauchy_(self, median: float = 0, sigma: float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fills with samples from a Cauchy distribution."""
-    def cdouble(self, *args: Any, **kwargs: Any) -> NoReturn: ...
+    def cdouble(self, *, memory_format: devices.memory_format = ...) -> Tensor:
+        """This tensor as complex128."""
     def ceil(self, *, out: Tensor | None = None) -> Tensor:
         """Rounds up to an integer."""
     def ceil_(self) -> Tensor:
         """`ceil`, in place."""
-    def cfloat(self, *args: Any, **kwargs: Any) -> NoReturn: ...
+    def cfloat(self, *, memory_format: devices.memory_format = ...) -> Tensor:
+        """This tensor as complex64."""
+    def chalf(self, *args: Any, **kwargs: Any) -> NoReturn: ...
     def char(self, *, memory_format: devices.memory_format = ...) -> Tensor:
         """This tensor as int8."""
     def cholesky(self, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -279,7 +283,11 @@ class TensorMethods(_Conversions):
     def clone(self, *, memory_format: devices.memory_format = ...) -> Tensor:
         """A copy in new memory."""
     def conj(self) -> Tensor:
-        """`input` itself, since no tensor is complex."""
+        """The complex conjugate, in new memory. For a real tensor, it is `input` itself."""
+    def conj_physical(self) -> Tensor:
+        """The same as `conj`."""
+    def conj_physical_(self) -> Tensor:
+        """`conj_physical`, in place."""
     def contiguous(self, memory_format: devices.memory_format = ...) -> Tensor:
         """This tensor if it is contiguous in `memory_format`, and otherwise a copy that is."""
     def copy_(self, src: Operand, non_blocking: bool = False) -> Tensor:
@@ -505,6 +513,11 @@ class TensorMethods(_Conversions):
         """The modified Bessel function of the first kind and order 0."""
     def i0_(self) -> Tensor:
         """`i0`, in place."""
+    @property
+    def imag(self) -> Tensor:
+        """A view of the imaginary part of a complex tensor."""
+    @imag.setter
+    def imag(self, value: Operand) -> None: ...
     @overload
     def index_add(self, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
         """Adds `alpha` times the slices of `source` to the slices along `dim` that `index` lists."""
@@ -567,6 +580,8 @@ class TensorMethods(_Conversions):
         """The inner product over the last dimension of each operand."""
     def inverse(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse of each matrix. An alias of `linalg.inv`."""
+    def is_conj(self) -> bool:
+        """False, since no tensor defers a conjugation or a negation."""
     def is_contiguous(self, memory_format: devices.memory_format = ...) -> bool: ...
     @property
     def is_leaf(self) -> bool: ...
@@ -583,7 +598,7 @@ class TensorMethods(_Conversions):
     def isposinf(self, *, out: Tensor | None = None) -> Tensor:
         """Whether each element is positive infinity."""
     def isreal(self) -> Tensor:
-        """True for each element, since no tensor is complex."""
+        """Whether the imaginary part of each element is zero."""
     def item(self) -> Number:
         """The only element, as a Python number."""
     def kron(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -681,7 +696,7 @@ class TensorMethods(_Conversions):
         """`linalg.lu_solve`, with the right-hand side first."""
     @property
     def mH(self) -> Tensor:
-        """The last two dimensions swapped."""
+        """The conjugate, with the last two dimensions swapped."""
     @property
     def mT(self) -> Tensor:
         """The last two dimensions swapped."""
@@ -771,7 +786,7 @@ class TensorMethods(_Conversions):
         """Like calling `Tensor`, with this tensor's dtype and device."""
     def new_empty(self, /, *sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
         """`empty`, by default with this tensor's dtype and device."""
-    def new_full(self, /, size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
+    def new_full(self, /, size: Any, fill_value: Operand, **options: Unpack[Options]) -> Tensor:
         """`full`, by default with this tensor's dtype and device."""
     def new_ones(self, /, *sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
         """`ones`, by default with this tensor's dtype and device."""
@@ -822,7 +837,9 @@ class TensorMethods(_Conversions):
         """The elements as a contiguous vector."""
     @property
     def real(self) -> Tensor:
-        """`input` itself, since no tensor is complex."""
+        """A view of the real part. For a real tensor, it is `input` itself."""
+    @real.setter
+    def real(self, value: Operand) -> None: ...
     def reciprocal(self, *, out: Tensor | None = None) -> Tensor:
         """`1 / input`."""
     def reciprocal_(self) -> Tensor:
@@ -864,9 +881,7 @@ class TensorMethods(_Conversions):
     def reshape(self, *sizes: Any, shape: Any = None) -> Tensor: ...
     def reshape_as(self, other: Tensor) -> Tensor: ...
     def resolve_conj(self) -> Tensor:
-        """`input` itself, since no tensor is complex."""
-    def resolve_neg(self) -> Tensor:
-        """`input` itself, since no tensor is complex."""
+        """`input` itself, since no tensor defers a conjugation or a negation."""
     def retain_grad(self) -> None:
         """Makes backward fill this tensor's `.grad`, although it is not a leaf."""
     def roll(self, shifts: Ints, dims: Ints | None = None, *, out: Tensor | None = None) -> Tensor:
@@ -929,6 +944,10 @@ class TensorMethods(_Conversions):
     @overload
     def select_scatter(self, src: Tensor, *, axis: int, index: int, out: Tensor | None = None) -> Tensor:
         """A copy of `input` whose `select` is `src`."""
+    def sgn(self, *, out: Tensor | None = None) -> Tensor:
+        """`sign`, or for a complex number, that number over its absolute value. 0 gives 0."""
+    def sgn_(self) -> Tensor:
+        """`sgn`, in place."""
     def short(self, *, memory_format: devices.memory_format = ...) -> Tensor:
         """This tensor as int16."""
     def sigmoid(self, *, out: Tensor | None = None) -> Tensor:
@@ -1109,6 +1128,7 @@ class TensorMethods(_Conversions):
     ger = outer
     greater = gt
     greater_equal = ge
+    is_neg = is_conj
     less = lt
     less_equal = le
     moveaxis = movedim
@@ -1117,8 +1137,7 @@ class TensorMethods(_Conversions):
     negative = neg
     negative_ = neg_
     not_equal = ne
-    sgn = sign
-    sgn_ = sign_
+    resolve_neg = resolve_conj
     subtract = sub
     subtract_ = sub_
     swapdims = transpose

@@ -10,7 +10,7 @@ from flowjit.core.modes import active_modes, current_mode, flush_for
 from flowjit.core.tensor import Number, Tensor, allocated, fake_tensor, has_values, wrap
 from flowjit.ir import dtypes
 from flowjit.ir.dtypes import DType
-from flowjit.runtime.array import batched
+from flowjit.runtime.array import WRAPPED_NUMBER, batched
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.storage import ForeignStorage
@@ -59,7 +59,9 @@ def copy_to_device(op: str, tensor: Tensor, place: str) -> Tensor:
 
 def _transfer(op: str, tensor: Tensor, place: str) -> Tensor:
     layout = tensor._layout
-    wanted = make_layout(layout.dtype, layout.shape, layout.strides, place)
+    wanted = make_layout(
+        layout.dtype, layout.shape, layout.strides, place, layout.flags & WRAPPED_NUMBER
+    )
     if not has_values(tensor) and current_mode():
         return fake_tensor(wanted)
     source, size = readable(tensor), tensor.nbytes

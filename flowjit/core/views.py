@@ -12,7 +12,7 @@ from threading import get_ident
 from typing import Any, cast
 
 from flowjit.core import native
-from flowjit.core.autograd_graph import attach_view, geometry_of, register_view, view_template
+from flowjit.core.autograd_graph import attach_view, geometries_of, register_view, view_template
 from flowjit.core.decorators import F
 from flowjit.core.grad_mode import mode
 from flowjit.core.modes import logs
@@ -23,10 +23,18 @@ from flowjit.core.tensor import Tensor, fake_tensor
 from flowjit.runtime.array import REQUIRES_GRAD, LayoutError
 from flowjit.runtime.array import layout as make_layout
 
+_BETWEEN_DTYPES = ("view_as_real", "view_as_complex")
+
 
 def _recording_entry(template: NodeTemplate, view: Tensor, parent: Tensor) -> native.Function:
     template.is_reused = True
     return native.bound("call_recording", view_entry(view, parent, True), template)
+
+
+def _has_gradient(label: str, view: Tensor, parent: Tensor) -> bool:
+    """A view that reinterprets bytes has none."""
+    own, dtype = view._layout.dtype, parent._layout.dtype
+    return dtype.is_differentiable and (own is dtype or label in _BETWEEN_DTYPES)
 
 
 def track_view(
@@ -39,7 +47,7 @@ def track_view(
     locations, as `as_strided` does.
     """
     outer, inner, layout = parent, view, parent._layout
-    if layout.dtype.kind != "float" or view._layout.dtype is not layout.dtype:
+    if not _has_gradient(label, view, parent):
         return view
     register_view(view, parent)
     if not (layout.flags & REQUIRES_GRAD and mode.enabled):
@@ -48,7 +56,7 @@ def track_view(
     if repeat and dense.strides != layout.strides:
         outer = fake_tensor(dense)
         inner = repeat(outer)
-    geometries = geometry_of(outer, outer), geometry_of(inner, outer)
+    geometries = geometries_of(outer, inner)
     template = view_template(label, view, parent, *geometries)
     if logs and (log := logs.get(get_ident())):
         logged: Tensor = log.add_view(_recording_entry(template, view, parent), view, parent)
@@ -63,8 +71,9 @@ class _ViewCache(ReplayCache):
 
     def add(self, key: Key, tensors: tuple[Tensor, ...], args: Any, kwargs: Any) -> Any:
         view, parent = self.function(*args, **kwargs), tensors[0]
+        dtype = parent._layout.dtype
         # Whether it can be viewed as another dtype depends on its offset, which is not in the key.
-        if len(tensors) > 1 or view._layout.dtype is not parent._layout.dtype:
+        if len(tensors) > 1 or view._layout.dtype not in (dtype, dtype.real):
             self.entries[key] = None
         elif view._edge is None:
             self.entries[key] = view_entry(view, parent, view._base is not None)
@@ -92,7 +101,7 @@ def view_op(function: F, of_memory: bool = False) -> F:
         if layout.flags & REQUIRES_GRAD:
             repeat = None if of_memory else partial(_with_parent, function, args, kwargs)
             return track_view(name, view, parent, repeat)
-        if layout.dtype.kind == "float" and view._layout.dtype is layout.dtype:
+        if _has_gradient(name, view, parent):
             register_view(view, parent)
         return view
 

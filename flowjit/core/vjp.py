@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from inspect import signature
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Rule = Callable[..., Any]
+OnComplex = Literal["conjugated", "as_is"] | None
 
 _MAX_SAVE_PLANS = 256  # A variadic op has one for each number of operands.
 
@@ -33,6 +34,10 @@ class Vjp:
     take `wanted`, which says which of them will be used. One that takes `node` unpacks the saved
     tensors itself. Where its signature cannot name what to save, `needs` does so for each operand.
 
+    A complex operand raises unless `on_complex` says how the rules serve it. "conjugated" is for a
+    holomorphic op, whose gradient is `conj(rule(conj(grad)))`. "as_is" is for rules that are right
+    already, such as those that only move and add elements. A real operand gets the real part.
+
     The engine replays the ops of a rule, so a rule must have no other effect, and depend only on
     its arguments and on grad mode. Rules with `needs` or `node` may run a user's code, so they are
     never replayed.
@@ -46,11 +51,12 @@ class Vjp:
         results: str = "result",
         aux: str = "",
         needs: Mapping[str, Sequence[str]] | None = None,
+        on_complex: OnComplex = None,
         **rules: Rule,
     ) -> None:
         self.parameters = parameters.split() if isinstance(parameters, str) else list(parameters)
         self.joint, self.rules, self.needs = joint, rules, needs
-        self.is_replayable = needs is None
+        self.is_replayable, self.on_complex = needs is None, on_complex
         self.results = [*results.split(), *aux.split()]
         # How many results are differentiable, or None if all are.
         self.outputs = None if results[0] == "*" else len(results.split())

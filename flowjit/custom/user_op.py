@@ -9,12 +9,12 @@ from math import prod
 from typing import Any, NamedTuple, overload
 
 from flowjit.compiler.compile import traced
-from flowjit.compiler.trace_cache import PRECOMPILE_BY_SCRIPT
 from flowjit.core import arguments, promotion
 from flowjit.core.arguments import operand
 from flowjit.core.errors import DefinitionError
 from flowjit.core.modes import active_modes
 from flowjit.core.op import Op, contiguous, deliver, like_operands
+from flowjit.core.specialization import PRECOMPILE_BY_SCRIPT
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Rule
 from flowjit.custom import terms

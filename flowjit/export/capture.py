@@ -194,6 +194,8 @@ class _Builder(ModuleBuilder):
         for tensor in tensors:
             if tensor._layout.device != self.device:
                 self._refuse_device("returns", tensor)
+            if tensor.is_complex():
+                raise Refused("returns a complex tensor; return its view_as_real")
             view = self._as_declared(self.view(tensor), Source("return"))
             assert isinstance(view, View)
             base = view.base
@@ -359,6 +361,8 @@ def capture(
     builder = _Builder(names, device)
     mode, tensors = _CaptureMode(journal, builder, options), []
     for input_name, layout in inputs:
+        if layout.dtype.is_complex:
+            raise Refused(f"takes the complex tensor {input_name}; pass its view_as_real")
         tensors.append(fake_leaf(layout))
         builder.add_input(input_name, tensors[-1])
 

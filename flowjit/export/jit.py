@@ -9,8 +9,8 @@ from typing import Any
 from flowjit.compiler.dry_run import undone
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.sources import Names
-from flowjit.compiler.trace_cache import PRECOMPILE_BY_SCRIPT
 from flowjit.core.grad_mode import no_grad
+from flowjit.core.specialization import PRECOMPILE_BY_SCRIPT
 from flowjit.core.tensor import Tensor, allocated
 from flowjit.export import trees
 from flowjit.export.capture import Captured, Options, capture, capturing, with_requirements

@@ -22,10 +22,10 @@ from flowjit.core.modes import active_modes, is_exporting
 from flowjit.core.op import FILL, Op, deliver, writing
 from flowjit.core.promotion import default_float, strides_in
 from flowjit.core.registry import public
-from flowjit.core.tensor import Number, Size, Tensor, new_tensor, rebind
+from flowjit.core.tensor import Number, Operand, Size, Tensor, new_tensor, rebind
 from flowjit.core.vjp import NOT_IMPLEMENTED
 from flowjit.ir import build
-from flowjit.ir.dtypes import BOOL, F64, I64, NUMBERS, DType
+from flowjit.ir.dtypes import BOOL, F64, I64, NUMBERS, DType, complex_type
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, cast, select
 from flowjit.ops.interop.dlpack import from_cuda_array
@@ -117,19 +117,21 @@ def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     return _fill("ones", allocate_sized("ones", sizes, size, options), 1, options)
 
 
-def _dtype_for(*numbers: Number) -> DType:
+def _dtype_for(*numbers: complex) -> DType:
     kinds = set(map(arguments.number_type, numbers))
+    if complex in kinds:
+        return complex_type(default_float())
     return default_float() if float in kinds else I64 if int in kinds else BOOL
 
 
 @public("function replayed")
-def full(size: Any, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
+def full(size: Any, fill_value: Operand, **options: Unpack[Options]) -> Tensor:
     """A tensor filled with `fill_value`. The default dtype is inferred from that value."""
     value: Any = fill_value
     if active_modes and _is_known_later(value):
-        default = _dtype_for({"bool": True, "float": 0.0}.get(value.dtype.kind, 0))
+        default = _dtype_for({"bool": True, "float": 0.0, "complex": 0j}.get(value.dtype.kind, 0))
     else:
-        default = _dtype_for(value := arguments.number("full", "fill_value", fill_value))
+        default = _dtype_for(value := arguments.scalar("full", "fill_value", fill_value))
     result = allocate("full", arguments.shape("full", [size]), default, options)
     return _fill("full", result, value, options)
 
@@ -153,7 +155,7 @@ def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
 
 
 @public("function replayed")
-def full_like(input: Tensor, fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
+def full_like(input: Tensor, fill_value: Operand, **options: Unpack[Options]) -> Tensor:
     """`full`, with the shape, dtype, device and memory format of `input`."""
     return _fill("full_like", allocate_like("full_like", input, options), fill_value, options)
 

@@ -11,7 +11,7 @@ from flowjit.core.op import forget_plans
 from flowjit.core.registry import public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir import dtypes
-from flowjit.ir.dtypes import BOOL, F32, FLOATS, INTEGERS, DType
+from flowjit.ir.dtypes import F32, FLOATS, DType
 from flowjit.ops.creation import legacy_constructor
 
 
@@ -19,7 +19,7 @@ class finfo:
     """The limits of a floating-point dtype, which defaults to `get_default_dtype()`."""
 
     def __init__(self, type: Any = None) -> None:
-        of = arguments.dtype("finfo", type, promotion.default_float())
+        of = arguments.dtype("finfo", type, promotion.default_float()).real
         if of not in FLOATS:
             raise TypeError(f"finfo: {of.name} is not a floating-point dtype; use iinfo")
         fraction, greatest = arguments.FLOAT_FORMATS[of]
@@ -37,7 +37,7 @@ class iinfo:
 
     def __init__(self, type: Any) -> None:
         of = arguments.dtype("iinfo", type, F32)
-        if of not in INTEGERS:
+        if of.kind not in ("int", "uint"):
             raise TypeError(f"iinfo: {of.name} is not an integer dtype")
         self.dtype, self.bits = of.name, of.bits
         self.min, self.max = map(int, dtypes.value_range(of))
@@ -73,21 +73,9 @@ def is_floating_point(input: Tensor) -> bool:
     return input.is_floating_point()
 
 
-@composite("function property", aliases="conj resolve_conj resolve_neg")
-def real(input: Tensor) -> Tensor:
-    """`input` itself, since no tensor is complex."""
-    return input
-
-
-@composite("function method")
-def isreal(input: Tensor) -> Tensor:
-    """True for each element, since no tensor is complex."""
-    return input.new_ones(input.shape, dtype=BOOL)
-
-
 @composite("function")
 def is_complex(input: Tensor) -> bool:
-    """False, for any tensor."""
+    """Whether the dtype is a complex one."""
     return input.is_complex()
 
 
@@ -113,13 +101,16 @@ _TYPED = {
     )
     for name, dtype in zip(_NAMES, dtypes.ALL, strict=True)
 }
+_UNLISTED = {x: f"UInt{x.bits}Tensor" for x in dtypes.WIDE_UNSIGNED}
+_UNLISTED |= {dtypes.C64: "ComplexFloatTensor", dtypes.C128: "ComplexDoubleTensor"}
 
 
 @public("method", name="type")
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """Returns the name of this tensor's type, or casts to a dtype, a tensor type or its name."""
     if dtype is None:
-        return f"flowjit.{'cuda.' * self.is_cuda}{_TYPED[self.dtype].__name__}"
+        name = _UNLISTED.get(self.dtype) or _TYPED[self.dtype].__name__
+        return f"flowjit.{'cuda.' * self.is_cuda}{name}"
     if isinstance(dtype, str):
         *path, name = dtype.split(".")
         if named := [of for of, typed in _TYPED.items() if typed.__name__ == name]:

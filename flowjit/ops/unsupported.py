@@ -1,4 +1,4 @@
-"""The errors for PyTorch's complex, sparse and quantised names, which flowjit does not have."""
+"""The errors for PyTorch's sparse and quantised names, which flowjit does not have."""
 
 from typing import Any, NoReturn
 
@@ -8,8 +8,7 @@ from flowjit.core.tensor import Tensor
 _KINDS = {
     name: kind
     for kind, names in {
-        "complex": "cdouble cfloat chalf complex complex32 complex64 complex128 eig eigvals fft "
-        "imag polar stft view_as_complex view_as_real",
+        "complex32": "chalf complex32",
         "sparse": "sparse sparse_bsc sparse_bsr sparse_coo sparse_coo_tensor sparse_csc "
         "sparse_csc_tensor sparse_csr sparse_csr_tensor",
         "quantised": "dequantize qint8 qint32 quantization quantize_per_channel "
@@ -32,5 +31,4 @@ def _refuse(name: str, kind: str) -> None:
 
 _refuse("to_sparse", "sparse")
 _refuse("to_sparse_csr", "sparse")
-_refuse("cfloat", "complex")
-_refuse("cdouble", "complex")
+_refuse("chalf", "complex32")

@@ -10,7 +10,7 @@ from functorch.compile import make_boxed_func, min_cut_rematerialization_partiti
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule
 
-from flowjit.compiler.trace_cache import PRECOMPILE_BY_SCRIPT
+from flowjit.core.specialization import PRECOMPILE_BY_SCRIPT
 from flowjit.pytorch import table
 from flowjit.pytorch.partition import partitioned
 from flowjit.runtime import native_library

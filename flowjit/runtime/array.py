@@ -17,8 +17,8 @@ MAX_DIMENSIONS = 64
 _MAX_BYTES = 2**62
 _MAX_LAYOUTS = 2048
 
-# A layout's flags.
-READ_ONLY, REQUIRES_GRAD = 1, 2
+# A layout's flags. A wrapped number is a 0-d tensor that stands for a Python `complex`.
+READ_ONLY, REQUIRES_GRAD, WRAPPED_NUMBER = 1, 2, 4
 
 
 class LayoutError(RuntimeError):
@@ -73,8 +73,17 @@ class Layout:
 
     @property
     def physical(self) -> "Layout":
-        """The memory as kernels see it."""
+        """With the dimensions that `vmap` hides."""
         return self
+
+    @property
+    def lowered(self) -> "Layout":
+        """The memory as kernels see it: `physical`, with a complex number as two reals."""
+        own = self.physical
+        if not own.dtype.is_complex:
+            return own
+        strides = (*(2 * stride for stride in own.strides), 1)
+        return Layout(own.dtype.real, (*own.shape, 2), strides, own.device, own.flags)
 
     @property
     def batch(self) -> Batch:

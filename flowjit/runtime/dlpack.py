@@ -18,7 +18,7 @@ IS_READ_ONLY, IS_COPIED = 1, 2
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 BFLOAT = 4
-_DTYPES = {f"{x.name}8" if x is dtypes.BOOL else x.name: x for x in dtypes.ALL}
+_DTYPES = {f"{x.name}8" if x is dtypes.BOOL else x.name: x for x in dtypes.KNOWN}
 
 _name = c_function("PyCapsule_GetName", c_char_p, py_object)
 _pointer = c_function("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
@@ -95,7 +95,7 @@ def layout_of(op: str, managed: Managed, place: str) -> Layout:
     kind = f"{_KINDS.get(tensor.code, f'code {tensor.code} of ')}{tensor.bits}"
     kind += "" if tensor.lanes == 1 else f"x{tensor.lanes}"
     if kind not in _DTYPES:
-        names = ", ".join(dtype.name for dtype in dtypes.ALL)
+        names = ", ".join(dtype.name for dtype in dtypes.KNOWN)
         raise TypeError(f"{op}: the dtype {kind} is not supported; the dtypes are {names}")
     if not 0 <= tensor.ndim <= MAX_DIMENSIONS:
         raise BufferError(f"{op}: a tensor has 0 to {MAX_DIMENSIONS} dimensions, not {tensor.ndim}")

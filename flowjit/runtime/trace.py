@@ -41,10 +41,10 @@ def encode_stub(
     words[abi.ON_CPU] = device == "cpu"
     for k, operand in enumerate(operands):
         number = abi.AN_INT if operand is int else abi.ANY_NUMBER
-        words.append(id(operand.dtype) if isinstance(operand, Layout) else number)
+        words.append(id(operand.dtype.real) if isinstance(operand, Layout) else number)
         words += hazards.get(k, _NO_HAZARD)
     for result, layout in zip(results, layouts, strict=True):
-        words += result.nbytes, layout, id(result.dtype)
+        words += result.nbytes, layout, id(result.dtype.real)
         words[abi.RESULT_BYTES] += minimum(result.nbytes, abi.MAX_COUNTED_BYTES)
     return packed(words)
 

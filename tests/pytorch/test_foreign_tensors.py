@@ -67,5 +67,5 @@ def test_other_classes_with_our_names_are_told_apart():
 
 
 def test_assignment_does_not_ask_for_a_0d_tensor():
-    with pytest.raises(TypeError, match="value must be a Tensor or a real number, not a PyTorch"):
+    with pytest.raises(TypeError, match="value must be a Tensor or a number, not a PyTorch"):
         flowjit.ones(2)[:] = torch.ones(2)

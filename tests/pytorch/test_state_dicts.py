@@ -53,7 +53,6 @@ def test_tensors_that_need_converting_on_the_way(given):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        (torch.ones(1, dtype=torch.complex64), "x is a PyTorch tensor.*complex64"),
         (torch.ones(1, device="meta"), "x is a PyTorch tensor.*meta"),
         (torch.ones(1).to_sparse(), "x is a PyTorch tensor.*sparse"),
         (torch.ones(2), r"size mismatch for x.*shape \[2\]"),

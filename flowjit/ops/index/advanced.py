@@ -86,7 +86,7 @@ def _take_gradient(
 _take = Op(
     "getitem",
     _define_take,
-    vjp=Vjp("table positions dim source_dim", table=_take_gradient),
+    vjp=Vjp("table positions dim source_dim", table=_take_gradient, on_complex="as_is"),
 )
 _spread = Op(
     "getitem",
@@ -94,13 +94,14 @@ _spread = Op(
     listed_as="index_put_",
     vjp=Vjp(
         "values positions dim source_dim shape",
+        on_complex="as_is",
         values=lambda grad, positions, dim, source_dim: take(grad, positions, dim, source_dim),
     ),
 )
 # The table spans the memory between the elements too. The caller has checked the real target.
-_put = Op("setitem", _define_put, target_may_repeat=True, vjp=NOT_IMPLEMENTED)
+_put = Op("setitem", _define_put, target_may_repeat=True, takes_complex=True, vjp=NOT_IMPLEMENTED)
 _offsets = Op("getitem", _define_offsets, vjp=NOT_IMPLEMENTED)
-_count = Op("getitem", _define_count, vjp=NOT_IMPLEMENTED)
+_count = Op("getitem", _define_count, takes_complex=True, vjp=NOT_IMPLEMENTED)
 _select_by_mask = Op(
     "getitem",
     lambda mask, values, capacity, address: build.compact(values, mask, capacity),
@@ -134,7 +135,9 @@ def _define_coordinates(mask: Value, capacity: Value, address: Value) -> Value:
     return build.compact(values, chosen, capacity)
 
 
-_mask_coordinates = Op("getitem", _define_coordinates, placed_by_caller=True, vjp=NOT_IMPLEMENTED)
+_mask_coordinates = Op(
+    "getitem", _define_coordinates, placed_by_caller=True, takes_complex=True, vjp=NOT_IMPLEMENTED
+)
 
 
 def _compact(
@@ -150,7 +153,8 @@ def _compact(
 def select_by_mask(tensor: Tensor, mask: Tensor) -> Tensor:
     """`tensor[mask]`, for a mask of the same shape."""
     # A compaction of its values would have no static size, or would run the examples together.
-    if tensor._layout.levels or (active_modes and is_exporting()):
+    # It also takes only real numbers.
+    if tensor._layout.levels or tensor.is_complex() or (active_modes and is_exporting()):
         return take(*selection(tensor, [ArrayIndex(0, mask, 0)]))
     return _compact(_select_by_mask, (), tensor._layout.dtype, mask, tensor)
 

@@ -76,6 +76,7 @@ _gather = Op(
     _define_gather,
     vjp=Vjp(
         "table index dim",
+        on_complex="as_is",
         table=lambda grad, table_shape, index, dim: scatter_along(
             zeros(grad, table_shape), index, grad, dim, accumulate=True
         ),
@@ -86,6 +87,7 @@ _scatter = Op(
     _define_scatter,
     vjp=Vjp(
         "table index values dim accumulate",
+        on_complex="as_is",
         table=lambda grad, index, dim, accumulate: (
             grad if accumulate else scatter_along(grad.clone(), index, 0, dim)
         ),

@@ -38,6 +38,7 @@ _new = object.__new__
     "getitem",
     Vjp(
         "table index arrays",
+        on_complex="as_is",
         table=lambda grad, table_shape, index: _assign(zeros(grad, table_shape), index, grad, True),
     ),
 )
@@ -49,6 +50,7 @@ def _take_at(table: Tensor, index: tuple[Any, ...], arrays: list[ArrayIndex]) ->
     "setitem",
     Vjp(
         "table index values accumulate chosen",
+        on_complex="as_is",
         table=lambda grad, index, accumulate: (
             grad if accumulate else _assign(grad.clone(), index, 0)
         ),

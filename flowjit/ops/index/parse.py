@@ -83,7 +83,7 @@ def _normalized(item: Any, place: str, keeps_tensor: bool) -> Any:
     dtype = item._layout.dtype
     if dtype is U8:
         raise _index_error("a uint8 index could be a mask or positions; use .bool() or .long()")
-    if dtype.is_floating_point:
+    if dtype.is_differentiable:
         raise _not_an_index(item)
     if not item._layout.shape and dtype is not BOOL and not keeps_tensor:
         return item.item()

@@ -13,6 +13,7 @@ from flowjit.core.grad_mode import mode
 from flowjit.core.registry import public
 from flowjit.core.tensor import Number, Tensor
 from flowjit.core.transfer import only_element
+from flowjit.ir.dtypes import F64
 from flowjit.ops.interop.dlpack import from_dlpack
 
 
@@ -49,13 +50,14 @@ def from_pytorch(value: Any, share: bool) -> Any:
     """
     if not is_pytorch_tensor(value):
         return value
-    source, name = value.detach().resolve_neg(), str(value.dtype).removeprefix("torch.")
+    source, name = (
+        value.detach().resolve_neg().resolve_conj(),
+        str(value.dtype).removeprefix("torch."),
+    )
     if not share:
         source = source.cpu()
         if name.startswith("float8"):
             source = source.float()
-        elif name in ("uint16", "uint32"):
-            source = source.long()
     return from_dlpack(source)
 
 
@@ -103,19 +105,29 @@ def _truth(self: Tensor) -> bool:
     return bool(only_element(self))
 
 
+def _real_item(op: str, tensor: Tensor) -> Number:
+    value = item(tensor)
+    return arguments.element(op, value, F64) if tensor._layout.dtype.is_complex else value
+
+
 @public("method", name="__int__")
 def _as_int(self: Tensor) -> int:
-    return int(item(self))
+    return int(_real_item("int", self))
 
 
 @public("method", name="__float__")
 def _as_float(self: Tensor) -> float:
-    return float(item(self))
+    return float(_real_item("float", self))
+
+
+@public("method", name="__complex__")
+def _as_complex(self: Tensor) -> complex:
+    return complex(item(self))
 
 
 @public("method", name="__index__")
 def _as_index(self: Tensor) -> int:
-    if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
+    if self._layout.numel != 1 or self._layout.dtype.is_differentiable:
         raise TypeError(f"{arguments.describe(self)} is not a single integer")
     return int(only_element(self))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from flowjit.core.batching import physical
 from flowjit.core.composite import composite, require_choice
 from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, has_values
-from flowjit.ir.dtypes import BOOL, I64
+from flowjit.ir.dtypes import BOOL, I64, complex_type
 
 _PREFIX = "tensor("
 
@@ -75,6 +76,16 @@ def _number_format(shown: NDArray[Any], floating: bool) -> tuple[Callable[[Any],
     return text, max((len(text(x)) for x in values.tolist()), default=1)
 
 
+def _complex_format(shown: NDArray[Any]) -> tuple[Callable[[Any], str], int]:
+    (real, width), (imag, more) = (_number_format(x, True) for x in (shown.real, shown.imag))
+
+    def text(z: complex) -> str:
+        second = imag(z.imag)
+        return f"{real(z.real).rjust(width)}{'' if second[0] == '-' else '+'}{second}j"
+
+    return text, width + more + 1
+
+
 def _body(array: NDArray[Any], floating: bool) -> str:
     edge, shape = _options.edgeitems, array.shape
     abridged = [array.size > _options.threshold and extent > 2 * edge for extent in shape]
@@ -83,11 +94,13 @@ def _body(array: NDArray[Any], floating: bool) -> str:
         for n, cut in zip(shape, abridged, strict=True)
     ]
     shown = array[np.ix_(*kept)] if any(abridged) else array
-    text, width = _number_format(shown, floating) if shown.size else (str, 1)
+    is_complex = array.dtype.kind == "c"
+    choose = _complex_format if is_complex else partial(_number_format, floating=floating)
+    text, width = choose(shown) if shown.size else (str, 1)
 
     def nested(values: Any, dim: int) -> str:
         if dim == len(shape):
-            return text(values).rjust(width)
+            return text(values).rjust(0 if is_complex else width)
         parts, indent = [nested(part, dim + 1) for part in values], len(_PREFIX) + dim
         if abridged[dim]:
             parts.insert(edge, "..." if dim < len(shape) - 1 else " ...")
@@ -108,7 +121,7 @@ def _repr(self: Tensor) -> str:
     notes = [] if self.is_cpu else [f"device='{self.device}'"]
     if not shows_values and self.shape != (0,):
         notes.append(f"size={tuple(self.shape)}")
-    is_evident = shows_values and self.dtype in (I64, BOOL)
+    is_evident = shows_values and self.dtype in (I64, BOOL, complex_type(promotion.default_float()))
     if self.dtype is not promotion.default_float() and not is_evident:
         notes.append(f"dtype={self.dtype}")
     if self.requires_grad:

@@ -22,7 +22,7 @@ def _shapes(left: Value, right: Value) -> str:
 def _product(left: Value, right: Value) -> Value:
     if left.dtype is not right.dtype:
         raise RuntimeError(f"matmul: the dtypes {left.dtype.name} and {right.dtype.name} differ")
-    promotion.require_dtype("matmul", left.dtype, NUMBERS)
+    promotion.require_dtype("matmul", left.dtype.real, NUMBERS)
     if not left.shape or not right.shape or left.shape[-1] != right.shape[-2:][0]:
         raise InvalidError(f"matmul: {_shapes(left, right)} cannot be multiplied")
     batch = build.broadcast_shapes(left.shape[:-2], right.shape[:-2])
@@ -85,7 +85,7 @@ _matmul = Op(
     "matmul",
     define_matmul,
     exact_out=True,
-    vjp=Vjp("left right", left=_left_gradient, right=_right_gradient),
+    vjp=Vjp("left right", left=_left_gradient, right=_right_gradient, on_complex="conjugated"),
 )
 
 

@@ -14,7 +14,9 @@ from flowjit.core.host import from_data
 from flowjit.core.modes import varies
 from flowjit.core.op import Op, zero
 from flowjit.core.pointwise import (
+    HOLOMORPHIC,
     Binary,
+    I,
     TypeRules,
     binary,
     binary_examples,
@@ -27,6 +29,7 @@ from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.core.vjp import same
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import ALL, BOOL, INTEGERS, NUMBERS
+from flowjit.ir.formulas import complex_math
 from flowjit.ir.graph import Scalar, Value
 from flowjit.ir.scalar import Expr, apply, cast, const, eq, ne, select
 
@@ -48,9 +51,14 @@ def _check_alpha(op: str, x: Value, y: Value, alpha: Value) -> None:
         raise RuntimeError(f"{op}: alpha must not be {alpha.dtype.kind} for {dtype.name} operands")
 
 
-_SUBTRACTION = TypeRules(NUMBERS, validate=_refuse_bool)
+_SUBTRACTION = TypeRules(NUMBERS, validate=_refuse_bool, on_complex="as_is")
 plain_add = binary(
-    TypeRules(), "", name="add", operators="__add__ __radd__ __iadd__", old=same, new=same
+    TypeRules(on_complex="as_is"),
+    "",
+    name="add",
+    operators="__add__ __radd__ __iadd__",
+    old=same,
+    new=same,
 )(scalar.accumulate)
 plain_sub = binary(
     _SUBTRACTION,
@@ -60,7 +68,7 @@ plain_sub = binary(
     x=same,
     y=lambda grad: -grad,
 )(lambda x, y: x - y)
-_SCALED = TypeRules(validate=_check_alpha)
+_SCALED = TypeRules(validate=_check_alpha, on_complex="conjugated")
 _add_scaled = pointwise(
     "add",
     lambda x, y, alpha: scalar.accumulate(x, _times(alpha, y)),
@@ -75,7 +83,7 @@ _sub_scaled = pointwise(
 
 def _scaled_operands(op: Op, input: Any, other: Any, alpha: Any) -> tuple[Operand, ...]:
     left, right = operands(op.name, input, other)
-    factor = arguments.number(op.name, "alpha", alpha)
+    factor = arguments.scalar(op.name, "alpha", alpha)
     dtype = promotion.result_type(left, right)
     if not isinstance(left, Tensor):
         left = from_data(op.name, left).to(dtype)
@@ -128,7 +136,7 @@ def sub_(self: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
 
 
 @binary(
-    TypeRules(precise_scalars=True),
+    TypeRules(precise_scalars=True, on_complex="conjugated"),
     aliases="multiply multiply_",
     operators="__mul__ __rmul__ __imul__",
     x=lambda grad, y: grad * y,
@@ -140,7 +148,7 @@ def mul(x: Expr, y: Expr) -> Expr:
 
 
 @binary(
-    TypeRules(floating=True, precise_scalars=True),
+    TypeRules(floating=True, precise_scalars=True, on_complex="conjugated"),
     operators="__truediv__ __rtruediv__ __itruediv__",
     x=lambda grad, y: grad / y,
     y=lambda grad, x, y: -grad * (x / y / y),
@@ -248,7 +256,7 @@ def fmod(x: Expr, y: Expr) -> Expr:
 
 
 @unary(
-    TypeRules(NUMBERS, exact_out=True, validate=_refuse_bool),
+    TypeRules(NUMBERS, exact_out=True, validate=_refuse_bool, on_complex="as_is"),
     aliases="negative negative_ __neg__",
     x=lambda grad: -grad,
 )
@@ -258,22 +266,41 @@ def neg(x: Expr) -> Expr:
 
 
 @unary(
-    TypeRules(NUMBERS, exact_out=True),
+    TypeRules(NUMBERS, exact_out=True, on_complex="as_is"),
     aliases="absolute absolute_ __abs__",
-    x=lambda grad, x: grad * x.sign(),
+    x=lambda grad, x: grad * sgn(x) if x.is_complex() else grad * x.sign(),
 )
 def abs(x: Expr) -> Expr:
     """The absolute value."""
-    return builtins.abs(x)
+    return complex_math.modulus(x) if x.dtype.is_complex else builtins.abs(x)
 
 
-@unary(TypeRules(exact_out=True), aliases="sgn sgn_", x=zero)
+@unary(TypeRules(exact_out=True), x=zero)
 def sign(x: Expr) -> Expr:
     """The sign of each element: -1, 0 or 1. NaN gives 0."""
     return x if x.dtype is BOOL else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
 
 
-@unary(TypeRules(floating=True), x=lambda grad, result: -grad * (result * result))
+def _direction_gradient(grad: Tensor, z: Tensor, result: Tensor) -> Tensor:
+    across: Tensor = result * (grad * result.conj()).imag * I
+    return (across / z.abs().masked_fill(z == 0, 1)).masked_fill(z == 0, 0)
+
+
+def _unit(z: Expr) -> Expr:
+    size = complex_math.modulus(z)
+    return select(eq(z, 0.0), 0.0, scalar.complex_(scalar.real(z) / size, scalar.imag(z) / size))
+
+
+_direction = pointwise("sgn", _unit, TypeRules(on_complex="as_is"), z=_direction_gradient)
+
+
+@composite("function method in_place")
+def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`sign`, or for a complex number, that number over its absolute value. 0 gives 0."""
+    return _direction.into(out, (), input) if input.is_complex() else sign(input, out=out)
+
+
+@unary(HOLOMORPHIC, x=lambda grad, result: -grad * (result * result))
 def reciprocal(x: Expr) -> Expr:
     """`1 / input`."""
     return 1.0 / x
@@ -294,10 +321,11 @@ def _base_gradient(grad: Tensor, x: Tensor, y: Operand) -> Tensor:
 
 def _exponent_gradient(grad: Tensor, x: Operand, y: Tensor, result: Tensor) -> Tensor:
     base = x.to(grad.dtype) if isinstance(x, Tensor) else from_data("pow", float(x), grad.dtype)
-    return grad * (result * base.log()).masked_fill((base == 0) & (y >= 0), 0)
+    is_flat = (y.real >= 0) & y.isreal() if y.is_complex() else y >= 0
+    return grad * (result * base.log()).masked_fill((base == 0) & is_flat, 0)
 
 
-_POWER = TypeRules(validate=_refuse_bool_exponents)
+_POWER = TypeRules(validate=_refuse_bool_exponents, on_complex="conjugated")
 
 
 @binary(_POWER, "", name="pow", x=_base_gradient, y=_exponent_gradient)
@@ -313,7 +341,9 @@ def general_pow(x: Expr, y: Expr) -> Expr:
 
 def _fixed_power(body: Any) -> Binary:
     """`pow` for one exponent. That is still an operand, because it takes part in promotion."""
-    return binary(TypeRules(), "", name="pow", x=_base_gradient)(lambda x, y: body(x))
+    return binary(TypeRules(on_complex="conjugated"), "", name="pow", x=_base_gradient)(
+        lambda x, y: body(x)
+    )
 
 
 _FIXED_POWERS: dict[Number, Binary] = {
@@ -327,10 +357,10 @@ _FIXED_POWERS: dict[Number, Binary] = {
 
 
 def _power(input: Operand, exponent: Operand) -> Binary:
-    if isinstance(exponent, Tensor) or not isinstance(input, Tensor):
+    if isinstance(exponent, Tensor | complex) or not isinstance(input, Tensor):
         return general_pow
     is_int = type(exponent) is int or arguments.number_type(exponent) is int
-    if is_int and exponent < 0 and not input.dtype.is_floating_point:
+    if is_int and exponent < 0 and not input.dtype.is_differentiable:
         raise RuntimeError(f"pow: integers cannot be raised to the negative power {exponent}")
     if is_int and input.dtype in INTEGERS:
         arguments.element("pow", exponent, input.dtype, "exponent")

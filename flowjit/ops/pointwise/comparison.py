@@ -7,19 +7,21 @@ from flowjit.core.pointwise import Binary, TypeRules, binary, unary
 from flowjit.core.tensor import Tensor
 from flowjit.ir import scalar
 from flowjit.ir.dtypes import BOOL
-from flowjit.ir.formulas.basic import is_nan
+from flowjit.ir.formulas.basic import is_infinite, is_nan
 from flowjit.ir.scalar import Expr, const, select
 
 _COMPARISON = TypeRules(numbers="other")
+_EQUALITY = TypeRules(numbers="other", on_complex="as_is")
+_CLASSIFICATION = TypeRules(on_complex="as_is")
 
 
-@binary(_COMPARISON, operators="__eq__")
+@binary(_EQUALITY, operators="__eq__")
 def eq(x: Expr, y: Expr) -> Expr:
     """`input == other`."""
     return scalar.eq(x, y)
 
 
-@binary(_COMPARISON, aliases="not_equal", operators="__ne__")
+@binary(_EQUALITY, aliases="not_equal", operators="__ne__")
 def ne(x: Expr, y: Expr) -> Expr:
     """`input != other`."""
     return scalar.ne(x, y)
@@ -90,25 +92,29 @@ def fmin(x: Expr, y: Expr) -> Expr:
     return select((x <= y) | is_nan(y), x, y)
 
 
-@unary(TypeRules(), "function method")
+@unary(_CLASSIFICATION, "function method")
 def isnan(x: Expr) -> Expr:
     """Whether each element is NaN.
 
     >>> flow.isnan(flow.tensor([1.0, float("nan")]))
     tensor([False,  True])
     """
-    return scalar.ne(x, x) if x.dtype.is_floating_point else const(BOOL, False)
+    return scalar.ne(x, x) if x.dtype.is_differentiable else const(BOOL, False)
 
 
-@unary(TypeRules(), "function method")
+@unary(_CLASSIFICATION, "function method")
 def isinf(x: Expr) -> Expr:
     """Whether each element is infinite, of either sign."""
+    if x.dtype.is_complex:
+        return is_infinite(scalar.real(x)) | is_infinite(scalar.imag(x))
     return scalar.eq(abs(x), inf) if x.dtype.is_floating_point else const(BOOL, False)
 
 
-@unary(TypeRules(), "function method")
+@unary(_CLASSIFICATION, "function method")
 def isfinite(x: Expr) -> Expr:
     """Whether each element is neither infinite nor NaN."""
+    if x.dtype.is_complex:
+        return (abs(scalar.real(x)) < inf) & (abs(scalar.imag(x)) < inf)
     return abs(x) < inf if x.dtype.is_floating_point else const(BOOL, True)
 
 

@@ -6,49 +6,47 @@ from math import pi
 
 from flowjit.core.composite import composite
 from flowjit.core.op import zero
-from flowjit.core.pointwise import TypeRules, binary, unary
+from flowjit.core.pointwise import HOLOMORPHIC, I, TypeRules, binary, unary
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import FLOATS
-from flowjit.ir.formulas import basic, exponential, trigonometric
+from flowjit.ir.formulas import basic, complex_math, exponential, trigonometric
 from flowjit.ir.scalar import Expr, apply, cast, select
 
-_FLOATING = TypeRules(floating=True)
 
-
-@unary(_FLOATING, x=lambda grad, x: grad * x.cos())
+@unary(HOLOMORPHIC, x=lambda grad, x: grad * x.cos())
 def sin(x: Expr) -> Expr:
     """The sine of an angle in radians."""
     return apply("sin", x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * -x.sin())
+@unary(HOLOMORPHIC, x=lambda grad, x: grad * -x.sin())
 def cos(x: Expr) -> Expr:
     """The cosine of an angle in radians."""
     return apply("cos", x)
 
 
-@unary(_FLOATING, x=lambda grad, result: grad * (1 + result * result))
+@unary(HOLOMORPHIC, x=lambda grad, result: grad * (1 + result * result))
 def tan(x: Expr) -> Expr:
     """The tangent of an angle in radians."""
     return apply("tan", x)
 
 
-@unary(_FLOATING, aliases="arcsin", x=lambda grad, x: grad * (1 - x * x).rsqrt())
+@unary(HOLOMORPHIC, aliases="arcsin", x=lambda grad, x: grad * (1 - x * x).rsqrt())
 def asin(x: Expr) -> Expr:
     """The inverse sine."""
-    return trigonometric.asin(x)
+    return complex_math.asin(x) if x.dtype.is_complex else trigonometric.asin(x)
 
 
-@unary(_FLOATING, aliases="arccos", x=lambda grad, x: grad * -(1 - x * x).rsqrt())
+@unary(HOLOMORPHIC, aliases="arccos", x=lambda grad, x: grad * -(1 - x * x).rsqrt())
 def acos(x: Expr) -> Expr:
     """The inverse cosine."""
-    return trigonometric.acos(x)
+    return complex_math.acos(x) if x.dtype.is_complex else trigonometric.acos(x)
 
 
-@unary(_FLOATING, aliases="arctan", x=lambda grad, x: grad / (1 + x * x))
+@unary(HOLOMORPHIC, aliases="arctan", x=lambda grad, x: grad / (1 + x * x))
 def atan(x: Expr) -> Expr:
     """The inverse tangent."""
-    return trigonometric.atan(x)
+    return complex_math.atan(x) if x.dtype.is_complex else trigonometric.atan(x)
 
 
 def _over_squares(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -77,39 +75,53 @@ def hypot(x: Expr, y: Expr) -> Expr:
     return basic.hypot(x, y)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * x.cosh())
+@unary(HOLOMORPHIC, x=lambda grad, x: grad * x.cosh())
 def sinh(x: Expr) -> Expr:
     """The hyperbolic sine."""
-    return exponential.sinh(x)
+    return complex_math.sinh(x) if x.dtype.is_complex else exponential.sinh(x)
 
 
-@unary(_FLOATING, x=lambda grad, x: grad * x.sinh())
+@unary(HOLOMORPHIC, x=lambda grad, x: grad * x.sinh())
 def cosh(x: Expr) -> Expr:
     """The hyperbolic cosine."""
-    return exponential.cosh(x)
+    return complex_math.cosh(x) if x.dtype.is_complex else exponential.cosh(x)
 
 
-@unary(_FLOATING, aliases="arcsinh", x=lambda grad, x: grad * (x * x + 1).rsqrt())
+@unary(HOLOMORPHIC, aliases="arcsinh", x=lambda grad, x: grad * (x * x + 1).rsqrt())
 def asinh(x: Expr) -> Expr:
     """The inverse hyperbolic sine."""
-    return exponential.asinh(x)
+    return complex_math.asinh(x) if x.dtype.is_complex else exponential.asinh(x)
 
 
-@unary(_FLOATING, aliases="arccosh", x=lambda grad, x: grad * (x * x - 1).rsqrt())
+def _acosh_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    """In the left half-plane, the root of the product is on the other branch."""
+    return grad * ((x + 1).rsqrt() * (x - 1).rsqrt() if x.is_complex() else (x * x - 1).rsqrt())
+
+
+@unary(HOLOMORPHIC, aliases="arccosh", x=_acosh_gradient)
 def acosh(x: Expr) -> Expr:
     """The inverse hyperbolic cosine."""
-    return exponential.acosh(x)
+    return complex_math.acosh(x) if x.dtype.is_complex else exponential.acosh(x)
 
 
-@unary(_FLOATING, aliases="arctanh", x=lambda grad, x: grad / (1 - x * x))
+@unary(HOLOMORPHIC, aliases="arctanh", x=lambda grad, x: grad / (1 - x * x))
 def atanh(x: Expr) -> Expr:
     """The inverse hyperbolic tangent."""
-    return exponential.atanh(x)
+    return complex_math.atanh(x) if x.dtype.is_complex else exponential.atanh(x)
 
 
-@unary(_FLOATING, "function method out", x=zero)
+def _angle_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    if not x.is_complex():
+        return zero(grad)
+    across: Tensor = grad * I
+    return (across / x.conj().masked_fill(x == 0, 1)).masked_fill(x == 0, 0)
+
+
+@unary(TypeRules(floating=True, on_complex="as_is"), "function method out", x=_angle_gradient)
 def angle(x: Expr) -> Expr:
-    """π for negative numbers, and 0 for others."""
+    """The angle of a complex number, in radians. A negative real number has π, and others 0."""
+    if x.dtype.is_complex:
+        return complex_math.phase(x)
     return select(basic.is_nan(x), x, cast(x < 0.0, x.dtype) * pi)
 
 

@@ -39,6 +39,7 @@ _where = Op(
     exact_out=True,
     vjp=Vjp(
         "mask input other",
+        on_complex="as_is",
         input=lambda grad, mask: grad.where(mask, 0),
         other=lambda grad, mask: grad.masked_fill(mask, 0),
     ),
@@ -101,6 +102,7 @@ def _define_fill_in_place(target: Value, mask: Value, value: Value) -> Graph:
 # The rules select instead of multiplying, so a NaN gradient at a filled element does not spread.
 _FILL_VJP = Vjp(
     "input mask value",
+    on_complex="as_is",
     input=lambda grad, mask: grad.masked_fill(mask, 0),
     value=lambda grad, mask: grad.where(mask, 0),
 )
@@ -111,6 +113,12 @@ masked_fill_in_place = Op("masked_fill_", _define_fill_in_place, vjp=_FILL_VJP)
 def _check_fits_later(op: str, value: Tensor, dtype: DType) -> None:
     """Makes an exported program check a 0-d tensor as `arguments.element` does."""
     if dtype is BOOL or value.dtype is BOOL:
+        return
+    if value.is_complex() and not dtype.is_complex:
+        holds(value.imag == 0, f"{op}: a complex value cannot be converted to {dtype.name}")
+    if value.is_complex() or dtype.is_complex:
+        for part in (value.real, value.imag) if value.is_complex() else (value,):
+            _check_fits_later(op, part, dtype.real)
         return
     if dtype.is_floating_point:
         size = value.double().abs()
@@ -127,8 +135,6 @@ def _check_fits_later(op: str, value: Tensor, dtype: DType) -> None:
 def fill_value(op: str, value: object, dtype: DType) -> Operand:
     """Checks that `value` is a number that `dtype` can hold, or a 0-d tensor of one."""
     if not isinstance(value, Tensor):
-        if isinstance(value, complex):
-            raise InvalidError(f"{op}: value {value} cannot be converted to {dtype.name}")
         return arguments.element(op, value, dtype)
     if value.ndim:
         raise InvalidError(f"{op}: value must be a number or 0-d, not {arguments.describe(value)}")

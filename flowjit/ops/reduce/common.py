@@ -10,7 +10,7 @@ from flowjit.core.errors import EmptyDimensionError, InvalidError
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import NO_GRADIENT, Rule, Vjp
+from flowjit.core.vjp import NO_GRADIENT, OnComplex, Rule, Vjp
 from flowjit.ir import build, combiners
 from flowjit.ir.dtypes import BOOL, I64, DType, compute_type
 from flowjit.ir.graph import Shape, Value
@@ -28,6 +28,7 @@ def reduction(
     needs_elements: bool = False,
     gradient: Rule | None = None,
     more: str = "",
+    on_complex: OnComplex = None,
 ) -> Callable[..., Tensor]:
     """Makes a reduction op, and returns the function that checks its arguments and runs it.
 
@@ -45,8 +46,12 @@ def reduction(
         kept = tuple(1 if dim in dims else extent for dim, extent in enumerate(input.shape))
         return broadcast_back(result, kept, dims) if keepdim else result
 
-    vjp = Vjp(f"input dims keepdim {more}", input=gradient) if gradient else NO_GRADIENT
-    op = Op(name, define, exact_out=True, vjp=vjp)
+    vjp = (
+        Vjp(f"input dims keepdim {more}", input=gradient, on_complex=on_complex)
+        if gradient
+        else NO_GRADIENT
+    )
+    op = Op(name, define, exact_out=True, takes_complex=on_complex is not None, vjp=vjp)
 
     def run(input: Any, dim: Any, keepdim: Any, out: Tensor | None, *attributes: Any) -> Any:
         if not isinstance(input, Tensor):
@@ -78,7 +83,7 @@ def upcast(value: Value) -> Value:
 
 def sum_over(value: Value, dims: Sequence[int]) -> Value:
     """The sum, in float32 for halves and in int64 for bools and integers."""
-    wide = upcast(value) if value.dtype.is_floating_point else build.cast(value, I64)
+    wide = upcast(value) if value.dtype.is_differentiable else build.cast(value, I64)
     return build.reduce(combiners.sum_(wide.dtype), dims, wide)
 
 

@@ -35,18 +35,18 @@ def _mean_gradient(grad: Tensor, input_shape: Shape, dims: tuple[int, ...]) -> T
 
 
 def _define_sum(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Value:
-    if dtype is None or (dtype is I64 and not input.dtype.is_floating_point):
-        dtype = input.dtype if input.dtype.is_floating_point else I64
+    if dtype is None or (dtype is I64 and not input.dtype.is_differentiable):
+        dtype = input.dtype if input.dtype.is_differentiable else I64
     else:
         input = promotion.convert(input, dtype)
     result = sum_over(input, dims)
-    is_narrowed = dtype is not I64 and dtype not in FLOATS
+    is_narrowed = dtype is not I64 and not dtype.is_differentiable
     return build.cast(build.materialize(result) if is_narrowed else result, dtype)
 
 
 def _define_mean(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Value:
     dtype = dtype or input.dtype
-    if not dtype.is_floating_point:
+    if not dtype.is_differentiable:
         raise RuntimeError(f"mean: needs a floating-point input or dtype=, not {dtype.name}")
     terms = input if input.dtype is dtype else promotion.convert(input, compute_type(dtype))
     summed = sum_over(terms, dims)
@@ -54,8 +54,8 @@ def _define_mean(input: Value, dims: tuple[int, ...], dtype: DType | None) -> Va
     return build.cast(build.map_(lambda x, n: x / n, summed, count), dtype)
 
 
-_sum = reduction("sum", _define_sum, gradient=_sum_gradient)
-_mean = reduction("mean", _define_mean, gradient=_mean_gradient)
+_sum = reduction("sum", _define_sum, gradient=_sum_gradient, on_complex="as_is")
+_mean = reduction("mean", _define_mean, gradient=_mean_gradient, on_complex="as_is")
 
 
 @public("function method numpy_names", ALL, examples)
@@ -89,9 +89,9 @@ def mean(
 
 
 def _define_prod(input: Value, dims: tuple[int, ...]) -> Value:
-    wide = upcast(input) if input.dtype.is_floating_point else build.cast(input, I64)
+    wide = upcast(input) if input.dtype.is_differentiable else build.cast(input, I64)
     result = build.reduce(combiners.product(wide.dtype), dims, wide)
-    return build.cast(result, input.dtype) if input.dtype.is_floating_point else result
+    return build.cast(result, input.dtype) if input.dtype.is_differentiable else result
 
 
 def _prod_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...]) -> Tensor:
@@ -104,7 +104,7 @@ def _prod_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...]) -> Tensor
     return with_keepdim(grad, input.shape, dims) * others
 
 
-_prod = reduction("prod", _define_prod, gradient=_prod_gradient)
+_prod = reduction("prod", _define_prod, gradient=_prod_gradient, on_complex="conjugated")
 
 
 @composite("function method out", ALL, lambda f, t: [f(t(5, 6), 1), f(t(5, 37), 0), f(t(2, 3))])
@@ -115,7 +115,9 @@ def prod(
     return _prod(input.to(dtype=dtype), dim, keepdim, None).to(dtype=dtype)
 
 
-_count_nonzero = reduction("count_nonzero", lambda x, dims: sum_over(build.cast(x, BOOL), dims))
+_count_nonzero = reduction(
+    "count_nonzero", lambda x, dims: sum_over(build.cast(x, BOOL), dims), on_complex="as_is"
+)
 
 
 @composite("function method out", ALL, examples)
@@ -139,8 +141,12 @@ def _nansum_gradient(grad: Tensor, input: Tensor, dims: tuple[int, ...], average
     return (spread / present.sum(dims, keepdim=True) if averaged else spread) * present
 
 
-_nansum = reduction("nansum", _define_nansum, gradient=_nansum_gradient, more="averaged")
-_nanmean = reduction("nanmean", _define_nansum, gradient=_nansum_gradient, more="averaged")
+_nansum = reduction(
+    "nansum", _define_nansum, gradient=_nansum_gradient, more="averaged", on_complex="as_is"
+)
+_nanmean = reduction(
+    "nanmean", _define_nansum, gradient=_nansum_gradient, more="averaged", on_complex="as_is"
+)
 
 
 @composite("function method out", FLOATS, examples)
@@ -148,7 +154,7 @@ def nansum(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """`sum` of the elements that are not NaN."""
-    if not (input.is_floating_point() and (dtype or input.dtype).is_floating_point):
+    if not (input.dtype.is_differentiable and (dtype or input.dtype).is_differentiable):
         return input.nan_to_num(0.0, math.inf, -math.inf).sum(dim, keepdim, dtype=dtype)
     return _nansum(input.to(dtype=dtype), dim, keepdim, None, False)
 
@@ -158,6 +164,6 @@ def nanmean(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """`mean` of the elements that are not NaN."""
-    require_float("input", input)
-    require_float("dtype", input := input.to(dtype=dtype))
+    require_float("input", input.real)
+    require_float("dtype", (input := input.to(dtype=dtype)).real)
     return _nanmean(input, dim, keepdim, None, True)

@@ -69,7 +69,7 @@ def _define_joined(*operands: Any) -> Value:
     return result
 
 
-_joined = Op("cat", _define_joined, listed_as="copy", vjp=NOT_IMPLEMENTED)
+_joined = Op("cat", _define_joined, takes_complex=True, listed_as="copy", vjp=NOT_IMPLEMENTED)
 
 
 def _concatenate(op: str, dim: int, *tensors: Tensor) -> Tensor:
@@ -106,10 +106,12 @@ def _cat_gradients(grad: Tensor, dim: int, tensors_shapes: list[Shape]) -> Gradi
     return [zeros(grad, shape) if shape == (0,) else x for x, shape in pieces]
 
 
-_cat = custom_vjp("cat", Vjp("dim *tensors", _cat_gradients))(partial(_concatenate, "cat"))
-_stack = custom_vjp("stack", Vjp("dim *tensors", lambda grad, dim: unbind(grad, dim)))(
-    partial(_concatenate, "stack")
+_cat = custom_vjp("cat", Vjp("dim *tensors", _cat_gradients, on_complex="as_is"))(
+    partial(_concatenate, "cat")
 )
+_stack = custom_vjp(
+    "stack", Vjp("dim *tensors", lambda grad, dim: unbind(grad, dim), on_complex="as_is")
+)(partial(_concatenate, "stack"))
 
 
 @composite("function out replayed", aliases="concat concatenate")
@@ -189,7 +191,7 @@ def _split_views(input: Tensor, dim: int, lengths: Sequence[int | None]) -> tupl
     for n in lengths:
         pieces.append(view := wrap(input._storage, layouts[n], offset))
         offset += step if n is None else step * n
-        if layout.dtype.kind == "float":
+        if layout.dtype.is_differentiable:
             register_view(view, input)
     return tuple(pieces)
 
@@ -207,7 +209,7 @@ def _split_gradient(
 
 
 # The pieces share one node. With a node each, each would make a gradient of the whole input.
-_SPLIT_VJP = Vjp("input dim lengths", input=_split_gradient, results="*pieces")
+_SPLIT_VJP = Vjp("input dim lengths", input=_split_gradient, results="*pieces", on_complex="as_is")
 _split = custom_vjp("split", _SPLIT_VJP)(_split_views)
 _unbind = custom_vjp("unbind", _SPLIT_VJP)(_split_views)
 

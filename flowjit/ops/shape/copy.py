@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from itertools import count
 from typing import Any
@@ -22,6 +23,18 @@ from flowjit.ir.dtypes import ALL, DType
 from flowjit.ops.pointwise.where import fill_value
 
 Format = devices.memory_format
+
+
+def _warn_if_real(dtype: DType) -> None:
+    if not dtype.is_complex and dtype is not dtypes.BOOL:
+        text = f"casting complex values to {dtype.name} discards the imaginary part"
+        warnings.warn(text, stacklevel=4)
+
+
+def _cast(input: Tensor, dtype: DType, memory_format: Format) -> Tensor:
+    if input._layout.dtype.is_complex:
+        _warn_if_real(dtype)
+    return COPY.run((dtype, memory_format), input)
 
 
 def _copy_examples(f: Any, t: Samples) -> list[Tensor]:
@@ -67,6 +80,8 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
         except OP_ERRORS as error:
             set_op_name(error, "copy_")
             raise
+    if src._layout.dtype.is_complex:
+        _warn_if_real(self._layout.dtype)
     return assign("copy_", self, src)
 
 
@@ -127,7 +142,7 @@ def to(
     in_format = memory_format is preserve_format or is_contiguous(self, memory_format)
     if dtype is self._layout.dtype and in_format and not copy and flags[1:] != [True]:
         return self
-    return COPY.run((dtype, memory_format), self)
+    return _cast(self, dtype, memory_format)
 
 
 def _list_conversion(name: str, dtype: DType) -> None:
@@ -140,13 +155,13 @@ def _list_conversion(name: str, dtype: DType) -> None:
             or is_contiguous(self, channels_last)
         ):
             return to(self, dtype, memory_format=memory_format)
-        return self if self._layout.dtype is dtype else COPY.run((dtype, preserve_format), self)
+        return self if self._layout.dtype is dtype else _cast(self, dtype, preserve_format)
 
     convert.__doc__ = f"This tensor as {dtype.name}."
 
 
-_CONVERSIONS = "bool byte char short int long half bfloat16 float double".split()
-for _name, _dtype in zip(_CONVERSIONS, dtypes.ALL, strict=True):
+_CONVERSIONS = "bool byte char short int long half bfloat16 float double cfloat cdouble".split()
+for _name, _dtype in zip(_CONVERSIONS, ALL + dtypes.COMPLEX, strict=True):
     _list_conversion(_name, _dtype)
 
 

@@ -28,7 +28,11 @@ def _define_triangle(input: Value, least: Value, side: int) -> Value:
     return build.map_(lambda x, height, n: select(height >= n, x, zero), input, heights, least)
 
 
-_VJP = Vjp("input least side", input=lambda grad, least, side: _triangle.run((side,), grad, least))
+_VJP = Vjp(
+    "input least side",
+    input=lambda grad, least, side: _triangle.run((side,), grad, least),
+    on_complex="as_is",
+)
 _triangle: Op = Op("triu", _define_triangle, vjp=_VJP)
 
 

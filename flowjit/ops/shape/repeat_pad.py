@@ -86,7 +86,7 @@ _interleaved = Op(
     "repeat_interleave",
     _define_interleaved,
     listed_as="copy",
-    vjp=Vjp("input dim count", input=_interleaved_gradient),
+    vjp=Vjp("input dim count", input=_interleaved_gradient, on_complex="as_is"),
 )
 
 
@@ -176,7 +176,12 @@ def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
 
 
 @custom_vjp(
-    "pad", Vjp("input pad value", input=lambda grad, pad: _padded(grad, [-x for x in pad], 0))
+    "pad",
+    Vjp(
+        "input pad value",
+        input=lambda grad, pad: _padded(grad, [-x for x in pad], 0),
+        on_complex="as_is",
+    ),
 )
 def _padded(input: Tensor, pad: Ints, value: Number) -> Tensor:
     pairs, shape, kept = _pad_pairs(input, pad), list(input._layout.shape), input

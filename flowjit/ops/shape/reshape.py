@@ -46,16 +46,16 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
 
 @composite("function method")
 def adjoint(input: Tensor) -> Tensor:
-    """The last two dimensions swapped."""
-    return input.transpose(-2, -1) if input.ndim else input
+    """The conjugate, with the last two dimensions swapped."""
+    return (input.transpose(-2, -1) if input.ndim else input).conj()
 
 
 @public("property", name="H")
 def _hermitian(self: Tensor) -> Tensor:
-    """The transpose of a matrix."""
+    """The conjugate transpose of a matrix."""
     if self.ndim not in (0, 2):
         raise InvalidError(f"H: needs a matrix, not shape {list(self.shape)}; use mH")
-    return self.t()
+    return self.t().conj()
 
 
 @composite("function method")

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageOps
 
-from flowjit.compiler.trace_cache import PRECOMPILE_BY_SCRIPT
 from flowjit.core import arguments, host
 from flowjit.core.generator import chooser
 from flowjit.core.op import Op
+from flowjit.core.specialization import PRECOMPILE_BY_SCRIPT
 from flowjit.core.tensor import allocated
 from flowjit.core.vjp import NO_GRADIENT
 from flowjit.ir.dtypes import I32, I64

@@ -62,9 +62,9 @@ def test_awkward_arrays():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: flow.tensor([1j]), TypeError, "real numbers"),
-        (lambda: flow.from_numpy(np.zeros(2, np.complex64)), TypeError, "complex64"),
-        (lambda: flow.tensor([1, None]), TypeError, "real numbers"),
+        (lambda: flow.tensor([1j], dtype=flow.float32), TypeError, "complex numbers"),
+        (lambda: flow.from_numpy(np.zeros(2, "M8[s]")), TypeError, "datetime64"),
+        (lambda: flow.tensor([1, None]), TypeError, "made of numbers"),
         (lambda: flow.tensor([[1], [2, 3]]), ValueError, "tensor: data is not rectangular"),
         (lambda: flow.tensor([2**63]), RuntimeError, "overflow"),
         (lambda: flow.tensor([1, 2**70]), OverflowError, "64 bits"),
@@ -158,7 +158,7 @@ def test_assigning_data_takes_over_its_memory():
         (lambda: flow.arange(0, 3, 0.5, dtype=flow.int64), ValueError),
         (lambda: flow.arange(0, 2**64, 2**62), OverflowError),
         (lambda: flow.arange(0, 1e-200, -1e-200), RuntimeError),
-        (lambda: flow.ones(1) == 1j, TypeError),
+        (lambda: flow.ones(1) < 1j, NotImplementedError),
         (lambda: flow.ones(1).size(True), TypeError),
         (lambda: (a := flow.zeros(1).expand(2**25, 2**25)) @ a, MemoryError),
         (lambda: flow.ones(1).expand(2**22, 2**22).inverse(), MemoryError),

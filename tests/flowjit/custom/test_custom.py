@@ -344,7 +344,7 @@ def test_shapes_that_do_not_fit():
         d.min_plus(flow.ones(3), flow.ones(3, 2))
     with pytest.raises(RuntimeError, match="do not broadcast"):
         d.blend(flow.ones(3), flow.ones(4), 0.5)
-    with pytest.raises(TypeError, match="blend: t must be a Tensor or a real number"):
+    with pytest.raises(TypeError, match="blend: t must be a Tensor or a number"):
         d.blend(flow.ones(3), flow.ones(3), "half")
     for function in (lambda x: x[3], lambda x: x[-4], lambda x: fl.sum(lambda k: x[k], over=4)):
         with pytest.raises(IndexError, match=r"reaches (3|-1) in a dimension of size 3"):

@@ -61,9 +61,7 @@ def test_a_hook_that_no_op_would_call_is_refused():
 @pytest.mark.parametrize(
     ("ask", "kind"),
     [
-        (lambda: flow.complex64, "complex"),
-        (lambda: flow.linalg.eig, "complex"),
-        (lambda: flow.tensor([1j]), "complex"),
+        (lambda: flow.complex32, "complex32"),
         (lambda: flow.sparse_coo_tensor, "sparse"),
         (lambda: flow.ones(2).to_sparse(), "sparse"),
         (lambda: flow.quantize_per_tensor, "quantised"),

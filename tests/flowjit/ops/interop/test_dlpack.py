@@ -113,8 +113,8 @@ def test_unversioned_capsules_of_mutable_arrays_are_written():
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"kind": (5, 64, 1)}, TypeError, "complex64"),
-        ({"kind": (1, 16, 1)}, TypeError, "uint16"),
+        ({"kind": (5, 32, 1)}, TypeError, "complex32"),
+        ({"kind": (1, 128, 1)}, TypeError, "uint128"),
         ({"kind": (2, 32, 4)}, TypeError, "float32x4"),
         ({"kind": (4, 32, 1)}, TypeError, "bfloat32"),
         ({"device": 8}, BufferError, "device type 8"),

@@ -286,7 +286,7 @@ def test_division_by_an_integer_zero_writes_nothing(name):
         (lambda x: x.long().mul_(0.5), RuntimeError, "mul: a float32 result .* int64"),
         (lambda x: x[:1].expand(2, 3).add_(1), RuntimeError, "one memory location"),
         (lambda x: x + "a", TypeError, "unsupported operand"),
-        (lambda x: flow.mul(x, 1j), TypeError, "mul: other must be .* 1j"),
+        (lambda x: flow.mul(x, "1"), TypeError, "mul: other must be .* '1'"),
         (lambda x: x.long() + 2**64, OverflowError, "add: 18446744073709551616"),
         (lambda x: x & x, NotImplementedError, "bitwise_and: not defined for float32"),
         (lambda x: flow.isnan(1.0), TypeError, "isnan: input must be a Tensor"),
