@@ -42,6 +42,7 @@ from flowjit.core.tensor import Tensor as Tensor
 from flowjit.core.threads import get_num_threads as get_num_threads
 from flowjit.core.threads import set_num_threads as set_num_threads
 from flowjit.ir import dtypes as _dtypes
+from flowjit.ops import load as _load
 from flowjit.ops.dtypes import finfo as finfo
 from flowjit.ops.dtypes import iinfo as iinfo
 from flowjit.ops.interop.copy_pickle import _rebuild_tensor as _rebuild_tensor
@@ -114,14 +115,17 @@ _LAZY = {
 }
 
 if not _TYPE_CHECKING:
-    _export("function", globals())
+    _OPS = frozenset(_export("function", globals()))
     # Importing an internal package binds its name here too. `vision` is left out: it needs Pillow.
     __all__ = [x for x in dir() if x[0] != "_" and not isinstance(globals()[x], _ModuleType)]
+    __all__ += sorted(x for x in _OPS - globals().keys() if x[0] != "_")
     __all__ += ["errors", "return_types", *_LAZY, *(x for x in _SUBMODULES if x != "vision")]
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return _import_module(f"flowjit.{name}")
+        if name in _OPS:
+            return _load("function", name)
         if name in _LAZY:
             globals()[name] = getattr(_import_module(f"flowjit.{_LAZY[name]}"), name)
             _publish(__name__)
@@ -130,7 +134,7 @@ if not _TYPE_CHECKING:
 
     def __dir__() -> list[str]:
         # Without the submodules: a tool that reads every name should not import them all.
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *_OPS, *_LAZY})
 
 
 _publish(__name__, "_rebuild_tensor")

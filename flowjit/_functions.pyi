@@ -6,7 +6,7 @@ from flowjit.core.arguments import Options
 from flowjit.core.composite import Ints, Tensors
 from flowjit.core.device import DeviceLike
 from flowjit.core.generator import Generator
-from flowjit.core.return_types import MantissaAndExponent, MinAndMax, QAndR, SignAndLogarithm, SingularColumns, SolutionAndCoefficients, Unpacked, ValuesAndIndices
+from flowjit.core.return_types import Histogram, HistogramDD, MantissaAndExponent, MinAndMax, QAndR, Reflections, SignAndLogarithm, SingularColumns, SolutionAndCoefficients, Unpacked, ValuesAndIndices
 from flowjit.core.tensor import Number, Operand, Size, Tensor
 from flowjit.ir.dtypes import DType
 from numpy.typing import NDArray
@@ -22,12 +22,194 @@ HalfTensor = Tensor
 IntTensor = Tensor
 LongTensor = Tensor
 ShortTensor = Tensor
+def _foreach_abs(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`abs` of each tensor. An argument that is a list has an item for each."""
+def _foreach_abs_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`abs_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_acos(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`acos` of each tensor. An argument that is a list has an item for each."""
+def _foreach_acos_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`acos_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_add(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`add` of each tensor. An argument that is a list has an item for each."""
+def _foreach_add_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`add_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_addcdiv(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`addcdiv` of each tensor. An argument that is a list has an item for each."""
+def _foreach_addcdiv_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`addcdiv_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_addcmul(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`addcmul` of each tensor. An argument that is a list has an item for each."""
+def _foreach_addcmul_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`addcmul_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_asin(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`asin` of each tensor. An argument that is a list has an item for each."""
+def _foreach_asin_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`asin_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_atan(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`atan` of each tensor. An argument that is a list has an item for each."""
+def _foreach_atan_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`atan_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_ceil(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`ceil` of each tensor. An argument that is a list has an item for each."""
+def _foreach_ceil_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`ceil_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_clamp_max(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`clamp_max` of each tensor. An argument that is a list has an item for each."""
+def _foreach_clamp_max_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`clamp_max_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_clamp_min(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`clamp_min` of each tensor. An argument that is a list has an item for each."""
+def _foreach_clamp_min_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`clamp_min_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_copy_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`copy_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_cos(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`cos` of each tensor. An argument that is a list has an item for each."""
+def _foreach_cos_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`cos_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_cosh(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`cosh` of each tensor. An argument that is a list has an item for each."""
+def _foreach_cosh_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`cosh_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_div(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`div` of each tensor. An argument that is a list has an item for each."""
+def _foreach_div_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`div_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_erf(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`erf` of each tensor. An argument that is a list has an item for each."""
+def _foreach_erf_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`erf_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_erfc(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`erfc` of each tensor. An argument that is a list has an item for each."""
+def _foreach_erfc_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`erfc_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_exp(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`exp` of each tensor. An argument that is a list has an item for each."""
+def _foreach_exp_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`exp_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_expm1(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`expm1` of each tensor. An argument that is a list has an item for each."""
+def _foreach_expm1_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`expm1_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_floor(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`floor` of each tensor. An argument that is a list has an item for each."""
+def _foreach_floor_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`floor_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_frac(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`frac` of each tensor. An argument that is a list has an item for each."""
+def _foreach_frac_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`frac_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_lerp(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`lerp` of each tensor. An argument that is a list has an item for each."""
+def _foreach_lerp_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`lerp_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_lgamma(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`lgamma` of each tensor. An argument that is a list has an item for each."""
+def _foreach_lgamma_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`lgamma_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_log(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`log` of each tensor. An argument that is a list has an item for each."""
+def _foreach_log10(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`log10` of each tensor. An argument that is a list has an item for each."""
+def _foreach_log10_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`log10_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_log1p(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`log1p` of each tensor. An argument that is a list has an item for each."""
+def _foreach_log1p_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`log1p_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_log2(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`log2` of each tensor. An argument that is a list has an item for each."""
+def _foreach_log2_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`log2_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_log_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`log_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_max(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`max` of each tensor. An argument that is a list has an item for each."""
+def _foreach_maximum(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`maximum` of each tensor. An argument that is a list has an item for each."""
+def _foreach_maximum_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`maximum_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_minimum(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`minimum` of each tensor. An argument that is a list has an item for each."""
+def _foreach_minimum_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`minimum_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_mul(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`mul` of each tensor. An argument that is a list has an item for each."""
+def _foreach_mul_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`mul_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_neg(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`neg` of each tensor. An argument that is a list has an item for each."""
+def _foreach_neg_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`neg_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_norm(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`norm` of each tensor. An argument that is a list has an item for each."""
+def _foreach_pow(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`pow` of each tensor. An argument that is a list has an item for each."""
+def _foreach_pow_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`pow_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_reciprocal(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`reciprocal` of each tensor. An argument that is a list has an item for each."""
+def _foreach_reciprocal_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`reciprocal_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_round(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`round` of each tensor. An argument that is a list has an item for each."""
+def _foreach_round_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`round_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_rsqrt(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`rsqrt` of each tensor. An argument that is a list has an item for each."""
+def _foreach_rsqrt_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`rsqrt_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_sigmoid(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`sigmoid` of each tensor. An argument that is a list has an item for each."""
+def _foreach_sigmoid_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`sigmoid_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_sign(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`sign` of each tensor. An argument that is a list has an item for each."""
+def _foreach_sign_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`sign_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_sin(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`sin` of each tensor. An argument that is a list has an item for each."""
+def _foreach_sin_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`sin_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_sinh(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`sinh` of each tensor. An argument that is a list has an item for each."""
+def _foreach_sinh_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`sinh_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_sqrt(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`sqrt` of each tensor. An argument that is a list has an item for each."""
+def _foreach_sqrt_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`sqrt_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_sub(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`sub` of each tensor. An argument that is a list has an item for each."""
+def _foreach_sub_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`sub_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_tan(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`tan` of each tensor. An argument that is a list has an item for each."""
+def _foreach_tan_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`tan_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_tanh(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`tanh` of each tensor. An argument that is a list has an item for each."""
+def _foreach_tanh_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`tanh_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_trunc(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`trunc` of each tensor. An argument that is a list has an item for each."""
+def _foreach_trunc_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`trunc_` of each tensor. An argument that is a list has an item for each."""
+def _foreach_zero_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`zero_` of each tensor. An argument that is a list has an item for each."""
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The absolute value."""
+def abs_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.abs_`."""
 def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse cosine."""
+def acos_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.acos_`."""
 def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic cosine."""
+def acosh_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.acosh_`."""
 def add(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`input + alpha * other`."""
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
@@ -40,10 +222,14 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha:
     """`beta * input + alpha * mm(mat1, mat2)`."""
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`beta * input + alpha * mv(mat, vec)`."""
+def addmv_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.addmv_`."""
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate, with the last two dimensions swapped."""
+def alias_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A contiguous copy."""
 def all(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
     """Whether every element over `dim`, or over all dimensions, is nonzero."""
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
@@ -60,6 +246,18 @@ def any(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = F
     """Whether some element over `dim`, or over all dimensions, is nonzero."""
 def arange(start: Number | None = None, end: Number | None = None, step: Number = 1, **options: Unpack[Options]) -> Tensor:
     """`arange(end)` or `arange(start, end, step)`: the values in [start, end), `step` apart."""
+def arccos_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.arccos_`."""
+def arccosh_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.arccosh_`."""
+def arcsin_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.arcsin_`."""
+def arcsinh_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.arcsinh_`."""
+def arctan_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.arctan_`."""
+def arctanh_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.arctanh_`."""
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first maximum or NaN along `dim`, or in the flattened tensor."""
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
@@ -70,18 +268,34 @@ def argwhere(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The indices of the nonzero elements, one row each. The same as `nonzero`."""
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
     """A view with any size, strides and offset that stay within the storage of `input`."""
+def as_strided_(input: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None) -> Tensor:
+    """`as_strided`, in place. It has no gradient."""
+def as_strided_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`as_strided`, as a contiguous copy."""
+def as_strided_scatter(input: Tensor, src: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None) -> Tensor:
+    """A copy of `input` whose `as_strided` is `src`. The copy has the same strides and offset."""
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
     """Like `tensor`, but shares the memory of a tensor, a NumPy array or a CUDA array if it can."""
+def asarray(obj: Any, *, dtype: DType | None = None, device: Any = None, copy: bool | None = None, requires_grad: bool | None = None) -> Tensor:
+    """A tensor from any array, buffer or list. With `copy=False`, it raises if it must copy."""
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse sine."""
+def asin_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.asin_`."""
 def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic sine."""
+def asinh_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.asinh_`."""
 def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse tangent."""
 def atan2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The arctangent of `input / other`, in the quadrant of the point (`other`, `input`)."""
+def atan_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.atan_`."""
 def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic tangent."""
+def atanh_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.atanh_`."""
 def atleast_1d(*tensors: Any) -> Any:
     """Each tensor, with dimensions of length 1 added until it has 1."""
 def atleast_2d(*tensors: Any) -> Any:
@@ -126,8 +340,10 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = 'use_mm_fo
     """The `p`-norm distance from each row of `x1` to each of `x2`. `compute_mode` is ignored."""
 def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds up to an integer."""
+def ceil_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.ceil_`."""
 def cholesky(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """The Cholesky factor L with `L @ L.mT = input`, or `L.mT` if `upper`. Reads that triangle."""
+    """The Cholesky factor L with `L @ L.mH = input`, or `L.mH` if `upper`. Reads that triangle."""
 def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `input`."""
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -136,20 +352,32 @@ def chunk(input: Tensor, chunks: int, dim: int = 0, *, axis: int = 0) -> tuple[T
     """`split` into at most `chunks` views."""
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None, *, out: Tensor | None = None) -> Tensor:
     """Clamps each element to the range from `min` to `max`, in that order. NaN propagates."""
+def clamp_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.clamp_`."""
 def clamp_max(input: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
     """`clamp` with an upper limit."""
+def clamp_max_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.clamp_max_`."""
 def clamp_min(input: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:
     """`clamp` with a lower limit."""
+def clamp_min_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.clamp_min_`."""
+def clip_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.clip_`."""
 def clone(input: Tensor, *, memory_format: devices.memory_format = ...) -> Tensor:
     """A copy in new memory."""
 def column_stack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
     """`cat` along the second dimension. A vector is a column."""
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """A row for each choice of `r` elements, in the order of `itertools.combinations`."""
 def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex numbers with these real and imaginary parts."""
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, in new memory. For a real tensor, it is `input` itself."""
 def conj_physical(input: Tensor) -> Tensor:
     """The same as `conj`."""
+def conj_physical_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.conj_physical_`."""
 def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0, *, out: Tensor | None = None) -> Tensor:
     """`nn.functional.pad` with a constant."""
 def copysign(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -158,8 +386,12 @@ def corrcoef(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of Pearson correlation coefficients of the rows."""
 def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The cosine of an angle in radians."""
+def cos_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.cos_`."""
 def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic cosine."""
+def cosh_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.cosh_`."""
 def count_nonzero(input: Tensor, dim: Ints | None = None, *, out: Tensor | None = None, axis: Ints | None = None) -> Tensor:
     """The number of nonzero elements over `dim`, or over all dimensions."""
 def cov(input: Tensor, *, correction: float = 1, fweights: Tensor | None = None, aweights: Tensor | None = None, out: Tensor | None = None) -> Tensor:
@@ -194,10 +426,16 @@ def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None
     """The cumulative integral of `y` along `dim`, by the trapezoidal rule."""
 def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Converts degrees to radians."""
+def deg2rad_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.deg2rad_`."""
 def det(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The determinant of each matrix in the last two dimensions."""
 def detach(input: Tensor) -> Tensor:
     """A tensor that shares this one's memory, and is not part of the autograd graph."""
+def detach_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.detach_`."""
+def detach_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`detach`, as a contiguous copy."""
 def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """The matrix with a vector on that diagonal, or that diagonal of a matrix."""
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1, *, out: Tensor | None = None) -> Tensor:
@@ -206,6 +444,8 @@ def diagflat(input: Tensor, offset: int = 0, *, out: Tensor | None = None) -> Te
     """The matrix with the flattened `input` on that diagonal."""
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The diagonal of two dimensions, `offset` above the main one, as the last dimension."""
+def diagonal_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`diagonal`, as a contiguous copy."""
 def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, *, out: Tensor | None = None) -> Tensor:
     """A copy of `input` whose `diagonal` is `src`."""
 def diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None, *, out: Tensor | None = None, axis: int = -1) -> Tensor:
@@ -230,24 +470,46 @@ def empty(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """An uninitialised tensor."""
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`empty`, with the shape, dtype, device and memory format of `input`."""
+def empty_permuted(size: Ints, physical_layout: Ints, **options: Unpack[Options]) -> Tensor:
+    """An uninitialised tensor whose dimensions lie in memory in the order `physical_layout`."""
+def empty_strided(size: Ints, stride: Ints, **options: Unpack[Options]) -> Tensor:
+    """An uninitialised tensor with these strides."""
 def eq(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input == other`."""
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the shapes and all elements are equal."""
 def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The error function."""
+def erf_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.erf_`."""
 def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 - erf(input)`, computed without cancellation."""
+def erfc_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.erfc_`."""
 def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `erf`."""
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """e to the power of each element."""
 def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """2 to the power of each element."""
+def exp2_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.exp2_`."""
+def exp_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.exp_`."""
+def expand_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`expand`, as a contiguous copy."""
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(input) - 1`, accurate near 0."""
+def expm1_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.expm1_`."""
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """The `n` by `m` identity matrix. `m` defaults to `n`."""
+def fill(input: Tensor, value: Operand) -> Tensor:
+    """`Tensor.fill_` on a copy."""
+def fill_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.fill_`."""
+def fix_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.fix_`."""
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merges the dimensions from `start_dim` to `end_dim`."""
 def flip(input: Tensor, *listed: Any, dims: Any = None, out: Tensor | None = None) -> Tensor:
@@ -260,6 +522,8 @@ def float_power(input: Operand, exponent: Operand, *, out: Tensor | None = None)
     """`input ** exponent`, in float64."""
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds down to an integer."""
+def floor_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.floor_`."""
 def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input // other`, rounded down."""
 def fmax(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -270,6 +534,8 @@ def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor
     """The remainder with the sign of `input`."""
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input - trunc(input)`."""
+def frac_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.frac_`."""
 def frexp(input: Tensor, *, out: Sequence[Tensor] | None = None) -> MantissaAndExponent:
     """Splits each element into a mantissa, of magnitude in [0.5, 1), and a base-2 exponent."""
 def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
@@ -279,6 +545,8 @@ def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None
     that its library holds to be immutable, as JAX does, gives a tensor that refuses writes."""
 def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     """A tensor that shares the array's memory. A read-only array gives a read-only tensor."""
+def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
+    """A vector over the bytes of `buffer`. They are copied if read-only or not aligned."""
 def full(size: Any, fill_value: Operand, **options: Unpack[Options]) -> Tensor:
     """A tensor filled with `fill_value`. The default dtype is inferred from that value."""
 def full_like(input: Tensor, fill_value: Operand, **options: Unpack[Options]) -> Tensor:
@@ -291,10 +559,16 @@ def gather(input: Tensor, *, axis: int, index: Tensor, sparse_grad: bool = False
     """Gathers along `dim`. For `dim=1`, `result[i, j] = input[i, index[i, j]]`."""
 def gcd(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The greatest common divisor, and 0 for two zeros."""
+def gcd_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.gcd_`."""
 def ge(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input >= other`."""
+def geqrf(input: Tensor, *, out: Sequence[Tensor] | None = None) -> Reflections:
+    """The QR decomposition in LAPACK's form: R, with Householder vectors below it, and scales."""
 def get_default_dtype() -> DType:
     """The default floating-point dtype, which Python floats are converted to."""
+def get_device(input: Tensor) -> int:
+    """The index of the tensor's GPU, or -1 on the CPU."""
 def gradient(input: Tensor, *, spacing: Any = None, dim: Ints | None = None, edge_order: int = 1, axis: Ints | None = None) -> tuple[Tensor, ...]:
     """Estimates the derivative along each of `dim` by second-order central differences."""
 def gt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -303,6 +577,10 @@ def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Te
     """0 where `input` is negative, `values` where it is zero, and 1 where it is positive."""
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None) -> Tensor:
     """A histogram of `bins` equal bins from `min` to `max`, by default the range of `input`."""
+def histogram(input: Tensor, bins: Any = 100, *, range: Any = None, weight: Tensor | None = None, density: bool = False, out: Sequence[Tensor] | None = None) -> Histogram:
+    """The count, or the sum of `weight`, in each bin. `bins` is their number or their edges."""
+def histogramdd(input: Tensor, bins: Any, *, range: Any = None, weight: Tensor | None = None, density: bool = False) -> HistogramDD:
+    """`histogram` of points whose coordinates lie along the last dimension."""
 def hsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the second dimension, or the only one. Sections must be equal."""
 def hstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
@@ -311,6 +589,12 @@ def hypot(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tenso
     """`sqrt(input ** 2 + other ** 2)`, computed without overflow."""
 def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind and order 0."""
+def i0_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.i0_`."""
+def igamma(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The regularised lower incomplete gamma function. Only `other` has a gradient."""
+def igammac(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`1 - igamma(input, other)`, computed without cancellation in the upper tail."""
 def imag(input: Tensor) -> Tensor:
     """A view of the imaginary part of a complex tensor."""
 @overload
@@ -357,6 +641,12 @@ def is_conj(input: Tensor) -> bool:
     """False, since no tensor defers a conjugation or a negation."""
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is a floating-point one."""
+def is_nonzero(input: Tensor) -> bool:
+    """Whether the only element is not zero."""
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes are equal."""
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype has negative numbers."""
 def is_tensor(obj: object) -> bool:
     """Whether `obj` is a flowjit Tensor."""
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
@@ -381,8 +671,12 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out
     """The `k`th smallest element along `dim`, counted from 1, and its index."""
 def lcm(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The least common multiple, or 0 if either operand is 0."""
+def lcm_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.lcm_`."""
 def ldexp(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input * 2 ** other`."""
+def ldexp_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.ldexp_`."""
 def le(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input <= other`."""
 def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -395,10 +689,18 @@ def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The natural logarithm."""
 def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 10."""
+def log10_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.log10_`."""
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(1 + input)`, accurate near 0."""
+def log1p_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.log1p_`."""
 def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 2."""
+def log2_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.log2_`."""
+def log_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.log_`."""
 @overload
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`log(softmax(input, dim))`, computed without underflow."""
@@ -416,7 +718,7 @@ def logcumsumexp(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tenso
 def logcumsumexp(input: Tensor, *, axis: int, out: Tensor | None = None) -> Tensor:
     """`log(cumsum(exp(input), dim))`, computed without overflow."""
 def logdet(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm of `det`: NaN if that is negative."""
+    """The logarithm of `det`: NaN if that is real and negative."""
 def logical_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """Whether both elements are nonzero."""
 def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -427,6 +729,8 @@ def logical_xor(input: Operand, other: Operand, *, out: Tensor | None = None) ->
     """Whether exactly one element is nonzero."""
 def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `sigmoid`. With `eps`, `input` is first clamped to [eps, 1 - eps]."""
+def logit_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.logit_`."""
 def logspace(start: Number, end: Number, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
     """`base` to the power of each value of `linspace`."""
 @overload
@@ -437,6 +741,8 @@ def logsumexp(input: Tensor, *, axis: Ints, keepdim: bool = False, out: Tensor |
     """`log(exp(input).sum(dim))`, computed without overflow."""
 def lt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input < other`."""
+def lu(A: Tensor, pivot: bool = True, get_infos: bool = False, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
+    """`linalg.lu_factor`, or with `get_infos`, `linalg.lu_factor_ex`. Neither raises here."""
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`linalg.lu_solve`, with the right-hand side first."""
 def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True, *, out: Sequence[Tensor] | None = None) -> Unpacked:
@@ -501,6 +807,8 @@ def mvlgamma(input: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
 def nan_to_num(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None, *, out: Tensor | None = None) -> Tensor:
     """Replaces NaN and the infinities: by default with 0 and the most extreme finite numbers."""
+def nan_to_num_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.nan_to_num_`."""
 def nanmean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """`mean` of the elements that are not NaN."""
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | Sequence[Tensor] | None = None, axis: int | None = None, keepdims: bool = False) -> Any:
@@ -511,14 +819,22 @@ def nansum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dty
     """`sum` of the elements that are not NaN."""
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start` on."""
+def narrow_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`narrow`, as a contiguous copy."""
 def ne(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input != other`."""
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`-input`."""
+def neg_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.neg_`."""
+def negative_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.negative_`."""
 def nextafter(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The next representable value after `input` in the direction of `other`."""
 def nonzero(input: Tensor, *, as_tuple: bool = False, out: Tensor | Sequence[Tensor] | None = None) -> Any:
     """The indices of the nonzero elements: one row each, or with `as_tuple` one vector per dim."""
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1, out: Tensor | None = None) -> Tensor:
+    """`nonzero`, cut or padded to `size` rows. So its shape does not depend on the values."""
 def norm(input: Tensor, p: Any = 'fro', dim: Ints | None = None, keepdim: bool = False, dtype: DType | None = None, *, out: Tensor | None = None, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """`linalg.vector_norm`; or if `p` is "nuc", `linalg.matrix_norm`."""
 def normal(mean: Operand = 0.0, std: Operand = 1.0, size: Any = None, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
@@ -529,10 +845,18 @@ def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of ones."""
 def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`ones`, with the shape, dtype, device and memory format of `input`."""
+def orgqr(input: Tensor, input2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`linalg.householder_product`."""
+def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """`Q @ input3`, or `input3 @ Q`, where Q is the product of the reflections from `geqrf`."""
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The outer product of two vectors."""
+def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> tuple[Tensor, Tensor, Tensor]:
+    """`svd_lowrank` of the rows of `A`, less their mean. The columns of `V` are the components."""
 def permute(input: Tensor, dims: Any) -> Tensor:
     """Puts the dimensions in the order `dims`."""
+def permute_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`permute`, as a contiguous copy."""
 def pinverse(input: Tensor, rcond: float = 1e-15, *, out: Tensor | None = None) -> Tensor:
     """The Moore-Penrose pseudoinverse. See `linalg.pinv`."""
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -553,6 +877,8 @@ def quantile(input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = 
     """The `q`th quantile over `dim`. If `q` is a vector, it gives the result's first dimension."""
 def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Converts radians to degrees."""
+def rad2deg_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.rad2deg_`."""
 def rand(*sizes: Any, size: Any = None, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """Random numbers from the uniform distribution on [0, 1)."""
 def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
@@ -573,8 +899,12 @@ def real(input: Tensor) -> Tensor:
     """A view of the real part. For a real tensor, it is `input` itself."""
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / input`."""
+def reciprocal_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.reciprocal_`."""
 def relu(input: Tensor) -> Tensor:
     """`input`, or 0 where it is negative."""
+def relu_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.relu_`."""
 def remainder(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input % other`, with the sign of `other`."""
 @overload
@@ -587,6 +917,8 @@ def repeat_interleave(input: Tensor, repeats: Any = None, dim: int | None = None
     """Repeats each slice along `dim`, or each element of the flattened tensor, `repeats` times."""
 def reshape(input: Tensor, shape: Any) -> Tensor:
     """The same elements in another shape: a view if there is one, and otherwise a copy."""
+def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: Any = ...) -> Tensor:
+    """`resize_` to the shape of another tensor."""
 def resolve_conj(input: Tensor) -> Tensor:
     """`input` itself, since no tensor defers a conjugation or a negation."""
 def result_type(tensor1: Operand, tensor2: Operand) -> DType:
@@ -597,8 +929,12 @@ def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1), *, out: Tensor | None 
     """Rotates by 90 degrees `k` times, from the first of `dims` towards the second."""
 def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
     """Rounds to `decimals` decimal places, with ties to even."""
+def round_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.round_`."""
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / sqrt(input)`."""
+def rsqrt_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.rsqrt_`."""
 def rsub(input: Tensor, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`other - alpha * input`."""
 def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
@@ -629,6 +965,8 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 @overload
 def select(input: Tensor, *, axis: int, index: int) -> Tensor:
     """The slice at `index` along `dim`."""
+def select_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`select`, as a contiguous copy."""
 @overload
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int, *, out: Tensor | None = None) -> Tensor:
     """A copy of `input` whose `select` is `src`."""
@@ -643,18 +981,28 @@ def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sign`, or for a complex number, that number over its absolute value. 0 gives 0."""
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-input))`."""
+def sigmoid_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.sigmoid_`."""
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sign of each element: -1, 0 or 1. NaN gives 0."""
 def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether the sign bit is set, as it is for -0.0."""
 def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sine of an angle in radians."""
+def sin_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.sin_`."""
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sin(π input) / (π input)`, and 1 at 0."""
+def sinc_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.sinc_`."""
 def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic sine."""
+def sinh_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.sinh_`."""
 def slice(input: Tensor, slice_tup_list: Sequence[Sequence[int | None]]) -> Tensor:
     """A view that slices each leading dimension by a `(start, stop, step)` triple."""
+def slice_copy(input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1, *, out: Tensor | None = None, axis: int = 0) -> Tensor:
+    """A slice along `dim`, as a contiguous copy."""
 def slice_scatter(input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1, *, out: Tensor | None = None, axis: int = 0) -> Tensor:
     """A copy of `input` whose slice along `dim` is `src`."""
 def slice_update(input: Tensor, update: Tensor, slice_tup_list: Sequence[Sequence[int | None]]) -> Tensor:
@@ -671,14 +1019,24 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
     """The sorted elements along `dim`, and their original indices. The sort is always stable."""
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
     """Splits along `dim` into views of one size (the last may be smaller), or of listed sizes."""
+def split_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`split`, as a contiguous copy."""
 def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
     """Splits along `dim` into views of these sizes."""
+def split_with_sizes_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`split_with_sizes`, as a contiguous copy."""
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root."""
+def sqrt_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.sqrt_`."""
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input ** 2`."""
+def square_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.square_`."""
 def squeeze(input: Tensor, dim: Any = None, *, axis: Any = None) -> Tensor:
     """Drops the dimensions of length 1, or those of them that `dim` names."""
+def squeeze_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`squeeze`, as a contiguous copy."""
 def stack(tensors: Tensors, dim: int = 0, *, out: Tensor | None = None, axis: int = 0) -> Tensor:
     """Joins tensors of the same shape along a new dimension."""
 def std(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None, axis: Any = None, keepdims: bool = False) -> Tensor:
@@ -691,18 +1049,26 @@ def sum(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = F
     """The sum over `dim`, or over all dimensions. Bools and integers give int64."""
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Sequence[Tensor] | None = None) -> SingularColumns:
     """`linalg.svd`, with the transpose of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
+def svd_lowrank(A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """`U`, `S` and `V` for about the `q` largest singular values of `A - M`."""
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     """Swaps two dimensions. An alias of `transpose`."""
 def t(input: Tensor) -> Tensor:
     """The transpose of a tensor of at most two dimensions."""
+def t_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`t`, as a contiguous copy."""
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements at these positions of the flattened `input`."""
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None, *, out: Tensor | None = None, axis: int | None = None) -> Tensor:
     """`gather`, with the other dimensions broadcast. Without `dim`, both are flattened."""
 def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The tangent of an angle in radians."""
+def tan_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.tan_`."""
 def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic tangent."""
+def tanh_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.tanh_`."""
 def tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """A copy of a number, nested sequences, an array or a tensor."""
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
@@ -717,6 +1083,8 @@ def trace(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sum of a matrix's diagonal."""
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swaps two dimensions."""
+def transpose_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`transpose`, as a contiguous copy."""
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1, out: Tensor | None = None, axis: int = -1) -> Tensor:
     """Integrates `y` along `dim` by the trapezoidal rule, at points `x` or with spacing `dx`."""
 def triangular_solve(input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False, *, out: Sequence[Tensor] | None = None) -> SolutionAndCoefficients:
@@ -733,26 +1101,40 @@ def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) ->
     """`input / other`. Integers are promoted to the default floating-point dtype."""
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds towards zero to an integer."""
+def trunc_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.trunc_`."""
 def unbind(input: Tensor, dim: int = 0, *, axis: int = 0) -> tuple[Tensor, ...]:
     """Each slice along `dim`, as a view."""
+def unbind_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`unbind`, as a contiguous copy."""
 @overload
 def unflatten(input: Tensor, dim: int, sizes: Ints) -> Tensor:
     """Divides `dim` into several. One of `sizes` may be -1."""
 @overload
 def unflatten(input: Tensor, *, axis: int, sizes: Ints) -> Tensor:
     """Divides `dim` into several. One of `sizes` may be -1."""
+def unfold_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`unfold`, as a contiguous copy."""
 def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, axis: int | None = None) -> Any:
     """The distinct elements, or slices along `dim`, always in order. No NaN equals another."""
 def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, axis: int | None = None) -> Any:
     """The first of each run of equal elements, or of equal slices along `dim`."""
 def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
     """Converts flat indices to a tuple of coordinates in a tensor of this `shape`."""
+def unsafe_chunk(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """`chunk`. Autograd tracks writes to its results all the same."""
+def unsafe_split(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """`split`. Autograd tracks writes to its results all the same."""
+def unsafe_split_with_sizes(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """`split_with_sizes`. Autograd tracks writes to its results all the same."""
 @overload
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Adds a dimension of length 1."""
 @overload
 def unsqueeze(input: Tensor, *, axis: int) -> Tensor:
     """Adds a dimension of length 1."""
+def unsqueeze_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    """`unsqueeze`, as a contiguous copy."""
 def vander(x: Tensor, N: int | None = None, increasing: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The Vandermonde matrix: a row of `N` powers for each element."""
 def var(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None, axis: Any = None, keepdims: bool = False) -> Tensor:
@@ -760,11 +1142,13 @@ def var(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: b
 def var_mean(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Sequence[Tensor] | None = None, axis: Any = None, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The dot product of two vectors. It equals `dot`, since no tensor is complex."""
+    """The dot product of two vectors. The first is conjugated."""
 def view_as_complex(input: Tensor) -> Tensor:
     """The inverse of `view_as_real`. The two parts of each number must be adjacent in memory."""
 def view_as_real(input: Tensor) -> Tensor:
     """A view of a complex tensor as reals, with a last dimension for the two parts."""
+def view_copy(input: Tensor, size: Any, *, out: Tensor | None = None) -> Tensor:
+    """`view` of a contiguous copy, so any strides will do."""
 def vsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the first dimension. Sections must be equal."""
 def vstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
@@ -777,6 +1161,8 @@ def where(condition: Tensor, input: Operand, other: Operand, *, out: Tensor | No
     """`input` where `condition` is true, else `other`. With neither, the true elements' indices."""
 def xlogy(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input * log(other)`, but 0 where `input` is 0 and `other` is not NaN."""
+def xlogy_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`Tensor.xlogy_`."""
 def zero_(input: Tensor) -> Tensor:
     """Sets every element to 0."""
 def zeros(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:

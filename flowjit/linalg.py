@@ -3,13 +3,20 @@
 from flowjit._pickling import publish as _publish
 from flowjit.core.errors import LinAlgError
 from flowjit.core.registry import export as _export
+from flowjit.ops import load as _load
 from flowjit.ops.unsupported import missing as _missing
 
 __all__ = ["LinAlgError", *_export("linalg", globals())]
 
 
 def __getattr__(name: str) -> object:
+    if name in __all__:
+        return _load("linalg", name)
     raise _missing(__name__, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 _publish(__name__)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from flowjit.core.composite import Ints, Tensors
 from flowjit.core.errors import LinAlgError as LinAlgError
-from flowjit.core.return_types import Eigen, FactorAndInfo, Factors, FactorsAndInfo, InverseAndInfo, LeastSquares, QAndR, ResultAndInfo, SignAndLogarithm, Singular, Unpacked
+from flowjit.core.return_types import Eigen, FactorAndInfo, Factors, FactorsAndInfo, InverseAndInfo, LeastSquares, QAndR, ResultAndInfo, SignAndLogarithm, Singular, SymmetricFactors, SymmetricFactorsAndInfo, Unpacked
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import DType
 from typing import Any
 
 def cholesky(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
-    """The Cholesky factor L with `L @ L.mT = input`, or `L.mT` if `upper`. Reads that triangle."""
+    """The Cholesky factor L with `L @ L.mH = input`, or `L.mH` if `upper`. Reads that triangle."""
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False, out: Sequence[Tensor] | None = None) -> FactorAndInfo:
     """`cholesky`, with an int32 `info` for each matrix: 0, or the order of the failing minor."""
 def cond(A: Tensor, p: Any = None, *, out: Tensor | None = None) -> Tensor:
@@ -20,16 +20,28 @@ def det(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The determinant of each matrix in the last two dimensions."""
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """`diagonal`, by default of the last two dimensions."""
+def eig(A: Tensor, *, out: Sequence[Tensor] | None = None) -> Eigen:
+    """The complex eigenvalues of a square matrix, and its eigenvectors as columns of length 1."""
 def eigh(A: Tensor, UPLO: str = 'L', *, out: Sequence[Tensor] | None = None) -> Eigen:
-    """The eigenvalues of a symmetric matrix in ascending order, and its eigenvectors as columns."""
+    """The eigenvalues of a Hermitian matrix in ascending order, and its eigenvectors as columns."""
+def eigvals(A: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The complex eigenvalues of a square matrix, in no particular order."""
 def eigvalsh(A: Tensor, UPLO: str = 'L', *, out: Tensor | None = None) -> Tensor:
-    """The eigenvalues of a symmetric matrix, in ascending order."""
+    """The eigenvalues of a Hermitian matrix, in ascending order."""
+def householder_product(input: Tensor, tau: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The first columns of the product of the reflections that `geqrf` gives."""
 def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix in the last two dimensions.
 
     Raises `LinAlgError` if elimination with row pivoting meets a pivot that is exactly zero."""
 def inv_ex(A: Tensor, *, check_errors: bool = False, out: Any = None) -> InverseAndInfo:
     """`inv`, with an int32 `info` for each matrix: 0, or its first zero pivot, from 1."""
+def ldl_factor(input: Tensor, *, hermitian: bool = False, out: Sequence[Tensor] | None = None) -> SymmetricFactors:
+    """Bunch and Kaufman's factorisation in LAPACK's form. It reads the lower triangle."""
+def ldl_factor_ex(input: Tensor, *, hermitian: bool = False, check_errors: bool = False, out: Sequence[Tensor] | None = None) -> SymmetricFactorsAndInfo:
+    """`ldl_factor`, with an int32 `info` for each matrix: 0, or its first zero pivot, from 1."""
+def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False, out: Tensor | None = None) -> Tensor:
+    """`solve`, given the results of `ldl_factor`."""
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None, out: Sequence[Tensor] | None = None) -> LeastSquares:
     """The minimum-norm least-squares solution of `A @ X = B`.
 
@@ -81,6 +93,6 @@ def tensorsolve(A: Tensor, B: Tensor, dims: Ints | None = None, *, out: Tensor |
 def vander(x: Tensor, *, N: int | None = None, out: Tensor | None = None) -> Tensor:
     """The Vandermonde matrix, with a row of `N` increasing powers for each element."""
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None, axis: int = -1) -> Tensor:
-    """The inner products of the vectors along `dim`. The two broadcast together."""
+    """The inner products of the vectors along `dim`, with `x` conjugated. They broadcast."""
 def vector_norm(x: Tensor, ord: float = 2, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     """The vector norm of order `ord` over `dim`, or over all dimensions. `ord` may be 0 or ±inf."""

@@ -1,16 +1,18 @@
-"""Writes `ir/formulas/coefficients.py`. It needs mpmath, and takes half a minute.
+"""Writes the files of coefficients in `OUTPUTS`, or those named. It needs mpmath, and a minute.
 
 Each polynomial is the least-squares fit, at Chebyshev nodes, of the lowest degree whose weighted
 error is under a third of a rounding. A weight says how much of an error reaches the result.
 """
 
+import sys
 import textwrap
+from functools import cache
 from pathlib import Path
 
 import mpmath as mp
 
 mp.mp.dps = 90
-OUTPUT = Path(__file__).parent.parent / "ir" / "formulas" / "coefficients.py"
+ROOT = Path(__file__).parent.parent
 
 
 def remainder(function, power):
@@ -118,23 +120,135 @@ def fits(bits):
     }
 
 
+def _absolute(x):
+    return 1
+
+
+def oscillating_bessel(order):
+    """J and Y. Both have zeros, so their errors are absolute."""
+    J, Y, factor = f"J{order}", f"Y{order}", "x " * order
+    near, far = "P(x²/32 - 1), for x <= 8", "at 128/x² - 1, for x >= 8"
+
+    def first(t):
+        x = mp.sqrt(32 * (t + 1))
+        return mp.besselj(order, x) / x**order
+
+    def second(t):
+        x = mp.sqrt(32 * (t + 1))
+        singular = 2 / mp.pi * (mp.log(x) * mp.besselj(order, x) - order / x)
+        return (mp.bessely(order, x) - singular) / x**order
+
+    @cache
+    def amplitudes(t):
+        x = mp.sqrt(128 / (t + 1))
+        wave = mp.hankel1(order, x) * mp.sqrt(mp.pi * x) * mp.expj((2 * order + 1) * mp.pi / 4 - x)
+        return wave.real / 2, wave.imag * x / 2
+
+    hankel = f"√(πx) ({J} + i {Y}) = 2 (P + i Q/x) e^i(x - {2 * order + 1}π/4)"
+    pole = " - 1/x" * order
+    return {
+        f"{J}_NEAR": (f"{J}(x) = {factor}{near}", first, -1, 1, lambda t: 4**order),
+        f"{Y}_NEAR": (
+            f"{Y}(x) = 2/π (log(x) {J}(x){pole}) + {factor}{near}",
+            second,
+            -1,
+            1,
+            lambda t: 4**order,
+        ),
+        f"P{order}": (f"{hankel}: P {far}", lambda t: amplitudes(t)[0], -1, 1, _absolute),
+        f"Q{order}": (f"The same: Q {far}", lambda t: amplitudes(t)[1], -1, 1, lambda t: 1 / 8),
+    }
+
+
+def decaying_bessel(order):
+    def near(s):
+        x = mp.sqrt(s)
+        singular = (-1) ** (order + 1) * mp.log(x / 2) * mp.besseli(order, x)
+        return (mp.besselk(order, x) - singular) * x**order
+
+    def far(t):
+        x = 4 / (t + 1)
+        with mp.workdps(30):  # `besselk` is slow at an integer order.
+            return mp.besselk(order, x) * mp.exp(x) * mp.sqrt(x)
+
+    K, rest = f"K{order}", ("-log(x/2) I0(x) + P(x²)", "log(x/2) I1(x) + P(x²) / x")[order]
+    return {
+        f"{K}_NEAR": (f"{K}(x) = {rest}, for x <= 2", near, 0, 4, lambda s: 8),
+        f"{K}_FAR": (f"{K}(x) = e^-x P(4/x - 1) / √x, for x >= 2", far, -1, 1, None),
+    }
+
+
+def airy():
+    def decaying(t):
+        z = mp.mpf(3.6) / (t + 1)
+        x = (1.5 * z) ** (mp.mpf(2) / 3)
+        return mp.airyai(x) * mp.exp(z) * mp.root(x, 4)
+
+    @cache
+    def amplitudes(t):
+        z = mp.sqrt(180 / (t + 1))
+        x = (1.5 * z) ** (mp.mpf(2) / 3)
+        wave = mp.mpc(mp.airyai(-x), mp.airybi(-x)) * mp.root(x, 4) * mp.expj(z)
+        return wave.real, wave.imag
+
+    def part(sign):
+        return lambda t: (
+            (amplitudes(t)[0] + sign * amplitudes(t)[1])
+            / 2
+            * (1 if sign > 0 else mp.sqrt(180 / (t + 1)))
+        )
+
+    waves = "Ai(-x) x^¼ = (P + Q/z) cos z + (P - Q/z) sin z, for x >= 6: P at 180/z² - 1"
+    return {
+        "AI_NEAR": ("Ai(x) = P(x), for |x| <= 2", mp.airyai, -2, 2, None),
+        "AI_MIDDLE": (
+            "Ai(x) = P(x + 4), for x from -6 to -2",
+            lambda t: mp.airyai(t - 4),
+            -2,
+            2,
+            _absolute,
+        ),
+        "AI_FAR": (
+            "Ai(x) x^¼ = e^-z P(3.6/z - 1), for x >= 2 and z = ⅔ x√x",
+            decaying,
+            -1,
+            1,
+            None,
+        ),
+        "AI_P": (waves, part(1), -1, 1, None),
+        "AI_Q": ("The same: Q", part(-1), -1, 1, lambda t: 1 / 4),
+    }
+
+
+@cache
+def bessel_fits():
+    tables = [f(order) for f in (oscillating_bessel, decaying_bessel) for order in (0, 1)]
+    found = {name: x for table in (*tables, airy()) for name, x in table.items()}
+    return {name: (x[0], cache(x[1]), *x[2:]) for name, x in found.items()}
+
+
+OUTPUTS = {
+    "ir/formulas/coefficients.py": fits,
+    "flowjit/ops/pointwise/bessel_coefficients.py": lambda bits: bessel_fits(),
+}
+
+
 def fit(function, low, high, weight, bits):
     count, middle, radius = 80, (mp.mpf(low) + high) / 2, (mp.mpf(high) - low) / 2
     nodes = [middle + radius * mp.cospi((k + mp.mpf(0.5)) / count) for k in range(count)]
     values = [function(x) for x in nodes]
     weights = [weight(x) if weight else 1 / abs(y) for x, y in zip(nodes, values, strict=True)]
     wanted = mp.matrix([w * y for w, y in zip(weights, values, strict=True)])
+    powers = mp.matrix([[w * x**k for k in range(40)] for x, w in zip(nodes, weights, strict=True)])
+    normal, sides = powers.T * powers, powers.T * wanted
     for terms in range(2, 40):
-        powers = mp.matrix(
-            [[w * x**k for k in range(terms)] for x, w in zip(nodes, weights, strict=True)]
-        )
-        found = mp.lu_solve(powers.T * powers, powers.T * wanted)
-        if mp.norm(powers * found - wanted, mp.inf) < 2.0**-bits / 3:
+        found = mp.lu_solve(normal[:terms, :terms], sides[:terms, 0])
+        if mp.norm(powers[:, :terms] * found - wanted, mp.inf) < 2.0**-bits / 3:
             return [f"{float(x):.9g}" if bits == 24 else repr(float(x)) for x in found]
     raise ValueError(f"no polynomial is good enough from {low} to {high}")
 
 
-def main():
+def write(path, fits):
     lines = [
         '"""Polynomials, in ascending order. `scripts/fit_polynomials.py` writes this file."""',
         "",
@@ -152,8 +266,9 @@ def main():
             wrapped = textwrap.wrap(text + ",", 92, break_on_hyphens=False)
             lines += [f"    {dtype}: (", *(" " * 8 + line for line in wrapped), "    ),"]
         lines.append("}")
-    OUTPUT.write_text("\n".join([*lines, "# fmt: on", ""]))
+    (ROOT / path).write_text("\n".join([*lines, "# fmt: on", ""]))
 
 
 if __name__ == "__main__":
-    main()
+    for path in sys.argv[1:] or OUTPUTS:
+        write(path, OUTPUTS[path])

@@ -1,4 +1,4 @@
-"""Writes the type stubs of the ops from the registry. Run it with `make stubs`.
+"""Writes the ops' type stubs and `ops/lazy_names.py` from the registry. Run it with `make stubs`.
 
 The ops reach `flowjit`, `Tensor` and the submodules at run time, where no type checker sees them.
 Their wrappers also take keywords that their signatures leave out: `out`, `axis` and `keepdims`.
@@ -9,6 +9,7 @@ import builtins
 import inspect
 import re
 import sys
+import textwrap
 from collections.abc import Iterator
 from functools import cache
 from inspect import Parameter
@@ -19,6 +20,7 @@ from typing import Any
 import flowjit.nn.functional
 from flowjit.core.arguments import NUMPY_NAMES
 from flowjit.core.registry import NAMESPACES
+from flowjit.ops import TABLES, import_all
 
 PACKAGE = Path(flowjit.__file__).parent
 PATHS = {
@@ -67,7 +69,7 @@ class Stub:
 
     def __init__(self, form: str) -> None:
         self.of_tensor = form == "method"
-        self.members = NAMESPACES[form]
+        self.members = NAMESPACES[form].loaded
         self.imports = {("flowjit.core.tensor", "Tensor")}
         if form == "linalg":
             self.imports.add(("flowjit.core.errors", "LinAlgError as LinAlgError"))
@@ -253,8 +255,25 @@ def _with_numpy_names(parameters: list[Parameter]) -> Iterator[list[Parameter]]:
             yield parameters[:at] + [y.replace(kind=max(y.kind, y.KEYWORD_ONLY)) for y in rest]
 
 
+def _lazy_names() -> str:
+    listed = sorted(
+        (module, form, name)
+        for form, table in TABLES.items()
+        for name, module in table.late.items()
+        if module.startswith("flowjit.ops.")
+    )
+    lines = []
+    for (module, form), group in groupby(listed, lambda x: x[:2]):
+        start, names = f"{module} {form} ", " ".join(x[2] for x in group)
+        lines += textwrap.wrap(names, 100, initial_indent=start, subsequent_indent=start)
+    title = "The module, form and names of the ops that load lazily. `make stubs` writes this."
+    return "\n".join([f'"""{title}"""', "", 'LINES = """', *lines, '"""', ""])
+
+
 def stubs() -> dict[Path, str]:
-    return {PACKAGE / path: Stub(form).text() for form, path in PATHS.items()}
+    import_all("flowjit.ops")
+    found = {PACKAGE / path: Stub(form).text() for form, path in PATHS.items()}
+    return found | {PACKAGE / "ops" / "lazy_names.py": _lazy_names()}
 
 
 if __name__ == "__main__":

@@ -179,6 +179,7 @@ _BY_NAME = {
     "addcdiv": lambda f, d: [partial(f, d.x, d.broadcast(), d.broadcast(), value=2)],
     "hardtanh": lambda f, d: [partial(f, d.x, 0, 3)],
     "polygamma": lambda f, d: [partial(f, d.pick([0, 1, 2, 5]), d.x)],
+    "special.chebyshev_polynomial_t": lambda f, d: [partial(f, d.x, d.pick([-1, 0, 1, 7]))],
     "arange": _creation(lambda d: d.size(0, 1, 100)),
     "linspace": _creation(lambda d: 0, lambda d: 9, lambda d: d.size(0, 1, 2, 70_000)),
     "rand": _creation(lambda d: d.shape),

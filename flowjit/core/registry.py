@@ -6,9 +6,11 @@ derived from it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from functools import wraps
-from typing import Any, NamedTuple, Protocol, cast
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -26,6 +28,7 @@ from flowjit.core.write_checks import check_cast, check_same_shape, check_writab
 from flowjit.ir.dtypes import DType
 
 Operator = Callable[[Tensor, Any], Tensor]
+T = TypeVar("T")
 
 
 class Samples(Protocol):
@@ -62,15 +65,55 @@ class Entry(NamedTuple):
     examples: Examples
 
 
+class Table(MutableMapping[str, T]):
+    """Members by name. Reading one whose file is not imported yet imports that file."""
+
+    def __init__(self) -> None:
+        self.loaded: dict[str, T] = {}
+        self.lazy: dict[str, str] = {}  # The module of each name in `flowjit.ops.lazy_names`.
+        self.late: dict[str, str] = {}  # The module of each name that was listed after start-up.
+
+    def __getitem__(self, name: str) -> T:
+        if name not in self.loaded:
+            import_module(self.lazy[name])
+        return self.loaded[name]
+
+    def __setitem__(self, name: str, member: T) -> None:
+        self.loaded[name] = member
+        if EXPORTED:
+            self.late.setdefault(name, _importing())
+
+    def __delitem__(self, name: str) -> None:
+        del self.loaded[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.loaded or name in self.lazy
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self.lazy, **self.loaded})
+
+    def __len__(self) -> int:
+        return len(self.lazy.keys() | self.loaded.keys())
+
+
+def _importing() -> str:
+    """The module whose top-level code is running."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
+
+
 # The ops that have kernels of their own.
-OPS: dict[str, Entry] = {}
+OPS: Table[Entry] = Table()
 # The ops that call LAPACK on the CPU instead.
-LIBRARY_CALLS: list[str] = []
+LIBRARY_CALLS: Table[Callable[..., Any]] = Table()
 # The public names, by form: those of `flowjit`, `Tensor`, `linalg`, `special` and `nn.functional`.
-NAMESPACES: dict[str, dict[str, Any]] = {
-    form: {} for form in ("function", "method", "linalg", "special", "functional")
+NAMESPACES: dict[str, Table[Any]] = {
+    form: Table() for form in ("function", "method", "linalg", "special", "functional")
 }
-_exported: set[str] = set()
+# The globals of the module that has each form, once it is imported.
+EXPORTED: dict[str, dict[str, Any]] = {}
 
 
 def public(
@@ -139,7 +182,7 @@ def public(
             listed = listed_as or qualified_name(forms, own)
             OPS[listed] = Entry(listed, function, tuple(dtypes), examples)
         if library_call:
-            LIBRARY_CALLS.append(qualified_name(forms, own))
+            LIBRARY_CALLS[qualified_name(forms, own)] = function
         return function
 
     return decorate
@@ -252,17 +295,23 @@ def add_methods(**members: object) -> None:
 
 
 def _add(form: str, name: str, member: object) -> None:
-    if name in NAMESPACES[form]:
+    table = NAMESPACES[form]
+    if name in table.loaded:
         raise ValueError(f"{name} is listed twice with the form {form!r}")
-    if form in _exported:
+    if form in EXPORTED and not _importing().startswith("flowjit.ops."):
         raise ValueError(f"{name} is imported too late to have the form {form!r}")
-    NAMESPACES[form][name] = member
-    if form == "method":
+    table[name] = member
+    if form == "method" and name not in table.lazy:
         setattr(Tensor, name, member)
 
 
 def export(form: str, namespace: dict[str, Any]) -> list[str]:
-    """Puts the ops of that form in a module's globals, and returns their names for `__all__`."""
-    _exported.add(form)
-    namespace.update(NAMESPACES[form])
-    return list(NAMESPACES[form])
+    """Puts the ops of that form in a module's globals, and returns their names for `__all__`.
+
+    The module's `__getattr__` gets the lazy ones from `flowjit.ops.load`, even if their file is
+    imported. That keeps an op's public path the same in any order of imports.
+    """
+    EXPORTED[form] = namespace
+    table = NAMESPACES[form]
+    namespace.update({name: x for name, x in table.loaded.items() if name not in table.lazy})
+    return list(table)

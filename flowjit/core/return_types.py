@@ -89,3 +89,29 @@ class LeastSquares(NamedTuple):
     residuals: Tensor
     rank: Tensor
     singular_values: Tensor
+
+
+class Reflections(NamedTuple):
+    a: Tensor
+    tau: Tensor
+
+
+class Histogram(NamedTuple):
+    hist: Tensor
+    bin_edges: Tensor
+
+
+class HistogramDD(NamedTuple):
+    hist: Tensor
+    bin_edges: tuple[Tensor, ...]
+
+
+class SymmetricFactors(NamedTuple):
+    LD: Tensor
+    pivots: Tensor
+
+
+class SymmetricFactorsAndInfo(NamedTuple):
+    LD: Tensor
+    pivots: Tensor
+    info: Tensor

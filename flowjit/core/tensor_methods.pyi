@@ -7,7 +7,7 @@ from flowjit.core.composite import Ints, Tensors
 from flowjit.core.device import DeviceLike
 from flowjit.core.generator import Generator
 from flowjit.core.node import Node, RemovableHandle
-from flowjit.core.return_types import MantissaAndExponent, MinAndMax, QAndR, SignAndLogarithm, SingularColumns, SolutionAndCoefficients, ValuesAndIndices
+from flowjit.core.return_types import Histogram, MantissaAndExponent, MinAndMax, QAndR, Reflections, SignAndLogarithm, SingularColumns, SolutionAndCoefficients, ValuesAndIndices
 from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.ir.dtypes import DType
 from numpy.typing import NDArray
@@ -44,6 +44,7 @@ class TensorMethods(_Conversions):
         """The CUDA array interface, version 3. A consumer must synchronise with its `stream`."""
     def __deepcopy__(self, memo: dict[Any, Any]) -> Tensor: ...
     def __delitem__(self, index: Any) -> None: ...
+    def __div__(self, other: Operand) -> Tensor: ...
     def __dlpack__(self, *, stream: int | None = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None) -> Any:
         """A DLPack capsule.
 
@@ -103,9 +104,11 @@ class TensorMethods(_Conversions):
     def __pow__(self, other: Any) -> Tensor: ...
     def __radd__(self, other: Any) -> Tensor: ...
     def __rand__(self, other: Any) -> Tensor: ...
+    def __rdiv__(self, other: Any) -> Tensor: ...
     def __reduce__(self) -> tuple[Any, ...]:
         """`__reduce__`. A pickle holds this view's values, but neither `grad_fn` nor `grad`."""
     def __repr__(self) -> str: ...
+    def __reversed__(self) -> Tensor: ...
     def __rfloordiv__(self, other: Any) -> Tensor: ...
     def __rlshift__(self, other: Any) -> Tensor: ...
     def __rmatmul__(self, other: Any) -> Tensor: ...
@@ -176,6 +179,22 @@ class TensorMethods(_Conversions):
         """The angle of a complex number, in radians. A negative real number has π, and others 0."""
     def any(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
         """Whether some element over `dim`, or over all dimensions, is nonzero."""
+    def apply_(self, callable: Callable[[Any], Any]) -> Tensor:
+        """Replaces each element by the result of a Python function of it."""
+    def arccos_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.acos_`."""
+    def arccosh_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.acosh_`."""
+    def arcsin_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.asin_`."""
+    def arcsinh_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.asinh_`."""
+    def arctan2_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.atan2_`."""
+    def arctan_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.atan_`."""
+    def arctanh_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.atanh_`."""
     def argmax(self, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
         """The index of the first maximum or NaN along `dim`, or in the flattened tensor."""
     def argmin(self, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
@@ -186,6 +205,10 @@ class TensorMethods(_Conversions):
         """The indices of the nonzero elements, one row each. The same as `nonzero`."""
     def as_strided(self, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
         """A view with any size, strides and offset that stay within the storage of `input`."""
+    def as_strided_(self, size: Ints, stride: Ints, storage_offset: int | None = None) -> Tensor:
+        """`as_strided`, in place. It has no gradient."""
+    def as_strided_scatter(self, src: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None) -> Tensor:
+        """A copy of `input` whose `as_strided` is `src`. The copy has the same strides and offset."""
     def asin(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse sine."""
     def asin_(self) -> Tensor:
@@ -264,7 +287,7 @@ class TensorMethods(_Conversions):
     def char(self, *, memory_format: devices.memory_format = ...) -> Tensor:
         """This tensor as int8."""
     def cholesky(self, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
-        """The Cholesky factor L with `L @ L.mT = input`, or `L.mT` if `upper`. Reads that triangle."""
+        """The Cholesky factor L with `L @ L.mH = input`, or `L.mH` if `upper`. Reads that triangle."""
     def cholesky_inverse(self, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
         """The inverse of the matrix whose Cholesky factor is `input`."""
     def cholesky_solve(self, input2: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -384,6 +407,8 @@ class TensorMethods(_Conversions):
         """The derivative of `lgamma`."""
     def digamma_(self) -> Tensor:
         """`digamma`, in place."""
+    def dim_order(self) -> tuple[int, ...]:
+        """The dimensions, from the outermost in memory to the innermost."""
     def dist(self, other: Tensor, p: float = 2, *, out: Tensor | None = None) -> Tensor:
         """The `p`-norm of `input - other`."""
     def div(self, other: Operand, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
@@ -444,6 +469,8 @@ class TensorMethods(_Conversions):
         """`flip` of the first dimension."""
     def float_power(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
         """`input ** exponent`, in float64."""
+    def float_power_(self, exponent: Operand) -> Tensor:
+        """`float_power`, in place. The tensor must have the result's dtype."""
     def floor(self, *, out: Tensor | None = None) -> Tensor:
         """Rounds down to an integer."""
     def floor_(self) -> Tensor:
@@ -482,6 +509,10 @@ class TensorMethods(_Conversions):
         """`ge`, in place."""
     def geometric_(self, p: float, *, generator: Generator | None = None) -> Tensor:
         """Fills with geometric samples: the number of trials up to a success of probability `p`."""
+    def geqrf(self, *, out: Sequence[Tensor] | None = None) -> Reflections:
+        """The QR decomposition in LAPACK's form: R, with Householder vectors below it, and scales."""
+    def get_device(self) -> int:
+        """The index of the tensor's GPU, or -1 on the CPU."""
     @property
     def grad(self) -> Tensor | None: ...
     @grad.setter
@@ -491,6 +522,10 @@ class TensorMethods(_Conversions):
     @property
     def grad_fn(self) -> Node | None:
         """The autograd node of the op that made this tensor, or None for a leaf."""
+    def greater_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.gt_`."""
+    def greater_equal_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.ge_`."""
     def gt(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """`input > other`."""
     def gt_(self, other: Operand) -> Tensor:
@@ -503,6 +538,8 @@ class TensorMethods(_Conversions):
         """`heaviside`, in place."""
     def histc(self, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None) -> Tensor:
         """A histogram of `bins` equal bins from `min` to `max`, by default the range of `input`."""
+    def histogram(self, bins: Any = 100, *, range: Any = None, weight: Tensor | None = None, density: bool = False, out: Sequence[Tensor] | None = None) -> Histogram:
+        """The count, or the sum of `weight`, in each bin. `bins` is their number or their edges."""
     def hsplit(self, indices_or_sections: Any) -> tuple[Tensor, ...]:
         """`tensor_split` along the second dimension, or the only one. Sections must be equal."""
     def hypot(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -513,6 +550,14 @@ class TensorMethods(_Conversions):
         """The modified Bessel function of the first kind and order 0."""
     def i0_(self) -> Tensor:
         """`i0`, in place."""
+    def igamma(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The regularised lower incomplete gamma function. Only `other` has a gradient."""
+    def igamma_(self, other: Tensor) -> Tensor:
+        """`igamma`, in place."""
+    def igammac(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`1 - igamma(input, other)`, computed without cancellation in the upper tail."""
+    def igammac_(self, other: Tensor) -> Tensor:
+        """`igammac`, in place."""
     @property
     def imag(self) -> Tensor:
         """A view of the imaginary part of a complex tensor."""
@@ -584,7 +629,48 @@ class TensorMethods(_Conversions):
         """False, since no tensor defers a conjugation or a negation."""
     def is_contiguous(self, memory_format: devices.memory_format = ...) -> bool: ...
     @property
+    def is_ipu(self) -> bool:
+        """False, for any tensor."""
+    @property
     def is_leaf(self) -> bool: ...
+    @property
+    def is_maia(self) -> bool:
+        """False, for any tensor."""
+    @property
+    def is_meta(self) -> bool:
+        """False, for any tensor."""
+    @property
+    def is_mkldnn(self) -> bool:
+        """False, for any tensor."""
+    @property
+    def is_mps(self) -> bool:
+        """False, for any tensor."""
+    @property
+    def is_mtia(self) -> bool:
+        """False, for any tensor."""
+    @property
+    def is_nested(self) -> bool:
+        """False, for any tensor."""
+    def is_nonzero(self) -> bool:
+        """Whether the only element is not zero."""
+    def is_same_size(self, other: Tensor) -> bool:
+        """Whether the shapes are equal."""
+    def is_set_to(self, tensor: Tensor) -> bool:
+        """Whether both have the same memory, offset, shape and strides."""
+    def is_signed(self) -> bool:
+        """Whether the dtype has negative numbers."""
+    @property
+    def is_sparse_csr(self) -> bool:
+        """False, for any tensor."""
+    @property
+    def is_vulkan(self) -> bool:
+        """False, for any tensor."""
+    @property
+    def is_xla(self) -> bool:
+        """False, for any tensor."""
+    @property
+    def is_xpu(self) -> bool:
+        """False, for any tensor."""
     def isclose(self, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
         """Whether `abs(input - other) <= atol + rtol * abs(other)`, or the two are equal."""
     def isfinite(self) -> Tensor:
@@ -620,6 +706,10 @@ class TensorMethods(_Conversions):
     def lerp(self, end: Tensor, weight: Operand, *, out: Tensor | None = None) -> Tensor:
         """`input + weight * (end - input)`."""
     def lerp_(self, end: Tensor, weight: Operand) -> Tensor: ...
+    def less_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.lt_`."""
+    def less_equal_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.le_`."""
     def lgamma(self, *, out: Tensor | None = None) -> Tensor:
         """The logarithm of the absolute value of the gamma function."""
     def lgamma_(self) -> Tensor:
@@ -659,7 +749,7 @@ class TensorMethods(_Conversions):
     def logcumsumexp(self, *, axis: int, out: Tensor | None = None) -> Tensor:
         """`log(cumsum(exp(input), dim))`, computed without overflow."""
     def logdet(self, *, out: Tensor | None = None) -> Tensor:
-        """The logarithm of `det`: NaN if that is negative."""
+        """The logarithm of `det`: NaN if that is real and negative."""
     def logical_and(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """Whether both elements are nonzero."""
     def logical_and_(self, other: Operand) -> Tensor:
@@ -692,6 +782,8 @@ class TensorMethods(_Conversions):
         """`input < other`."""
     def lt_(self, other: Operand) -> Tensor:
         """`lt`, in place."""
+    def lu(self, pivot: bool = True, get_infos: bool = False, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
+        """`linalg.lu_factor`, or with `get_infos`, `linalg.lu_factor_ex`. Neither raises here."""
     def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor, *, out: Tensor | None = None) -> Tensor:
         """`linalg.lu_solve`, with the right-hand side first."""
     @property
@@ -760,6 +852,8 @@ class TensorMethods(_Conversions):
         """The product of a matrix and a vector."""
     def mvlgamma(self, p: int, *, out: Tensor | None = None) -> Tensor:
         """The logarithm of the multivariate gamma function of dimension `p`."""
+    def mvlgamma_(self, p: int) -> Tensor:
+        """`mvlgamma`, in place."""
     def nan_to_num(self, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None, *, out: Tensor | None = None) -> Tensor:
         """Replaces NaN and the infinities: by default with 0 and the most extreme finite numbers."""
     def nan_to_num_(self, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
@@ -774,6 +868,8 @@ class TensorMethods(_Conversions):
         """`sum` of the elements that are not NaN."""
     def narrow(self, dim: int, start: int, length: int) -> Tensor:
         """`length` elements along `dim`, from `start` on."""
+    def narrow_copy(self, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+        """`narrow`, as a contiguous copy."""
     def ne(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """`input != other`."""
     def ne_(self, other: Operand) -> Tensor:
@@ -786,6 +882,8 @@ class TensorMethods(_Conversions):
         """Like calling `Tensor`, with this tensor's dtype and device."""
     def new_empty(self, /, *sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
         """`empty`, by default with this tensor's dtype and device."""
+    def new_empty_strided(self, size: Ints, stride: Ints, **options: Unpack[Options]) -> Tensor:
+        """`empty_strided`, by default with this tensor's dtype and device."""
     def new_full(self, /, size: Any, fill_value: Operand, **options: Unpack[Options]) -> Tensor:
         """`full`, by default with this tensor's dtype and device."""
     def new_ones(self, /, *sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
@@ -800,18 +898,28 @@ class TensorMethods(_Conversions):
         """`nextafter`, in place."""
     def nonzero(self, *, as_tuple: bool = False, out: Tensor | Sequence[Tensor] | None = None) -> Any:
         """The indices of the nonzero elements: one row each, or with `as_tuple` one vector per dim."""
+    def nonzero_static(self, *, size: int, fill_value: int = -1, out: Tensor | None = None) -> Tensor:
+        """`nonzero`, cut or padded to `size` rows. So its shape does not depend on the values."""
     def norm(self, p: Any = 'fro', dim: Ints | None = None, keepdim: bool = False, dtype: DType | None = None, *, out: Tensor | None = None, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
         """`linalg.vector_norm`; or if `p` is "nuc", `linalg.matrix_norm`."""
     def normal_(self, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
         """Fills with samples from a normal distribution."""
+    def not_equal_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.ne_`."""
     def numpy(self, *, force: bool = False) -> NDArray[Any]:
         """An array that shares this tensor's memory. bfloat16 becomes that of `ml_dtypes`."""
+    def orgqr(self, input2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """`linalg.householder_product`."""
+    def ormqr(self, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False, *, out: Tensor | None = None) -> Tensor:
+        """`Q @ input3`, or `input3 @ Q`, where Q is the product of the reflections from `geqrf`."""
     def outer(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The outer product of two vectors."""
     def permute(self, *order: Any, dims: Any = None) -> Tensor: ...
     def pinverse(self, rcond: float = 1e-15, *, out: Tensor | None = None) -> Tensor:
         """The Moore-Penrose pseudoinverse. See `linalg.pinv`."""
     def polygamma(self, n: int) -> Tensor: ...
+    def polygamma_(self, n: int) -> Tensor:
+        """`polygamma`, in place."""
     def positive(self) -> Tensor:
         """`+input`."""
     def pow(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -880,10 +988,19 @@ class TensorMethods(_Conversions):
         """Sets whether backward computes a gradient for this leaf."""
     def reshape(self, *sizes: Any, shape: Any = None) -> Tensor: ...
     def reshape_as(self, other: Tensor) -> Tensor: ...
+    def resize_(self, *sizes: Any, size: Any = None, memory_format: Any = ...) -> Tensor:
+        """Gives the tensor a new shape over its memory, whose old strides are ignored.
+
+        If the memory is too small, the tensor moves to a longer copy, which its views do not share."""
+    def resize_as_(self, the_template: Tensor, *, memory_format: Any = ...) -> Tensor:
+        """`resize_` to the shape of another tensor."""
     def resolve_conj(self) -> Tensor:
         """`input` itself, since no tensor defers a conjugation or a negation."""
     def retain_grad(self) -> None:
         """Makes backward fill this tensor's `.grad`, although it is not a leaf."""
+    @property
+    def retains_grad(self) -> bool:
+        """Whether `retain_grad` was called on this tensor, which is not a leaf."""
     def roll(self, shifts: Ints, dims: Ints | None = None, *, out: Tensor | None = None) -> Tensor:
         """Shifts the elements circularly along `dims`, or along the flattened tensor."""
     def rot90(self, k: int = 1, dims: Ints = (0, 1), *, out: Tensor | None = None) -> Tensor:
@@ -944,6 +1061,8 @@ class TensorMethods(_Conversions):
     @overload
     def select_scatter(self, src: Tensor, *, axis: int, index: int, out: Tensor | None = None) -> Tensor:
         """A copy of `input` whose `select` is `src`."""
+    def set_(self, source: Tensor | None = None, storage_offset: int = 0, size: Ints | None = None, stride: Ints | None = None) -> Tensor:
+        """Makes the tensor a view of `source`, which has its dtype and device; or makes it empty."""
     def sgn(self, *, out: Tensor | None = None) -> Tensor:
         """`sign`, or for a complex number, that number over its absolute value. 0 gives 0."""
     def sgn_(self) -> Tensor:
@@ -1011,6 +1130,10 @@ class TensorMethods(_Conversions):
         """`linalg.svd`, with the transpose of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
     def swapaxes(self, axis0: int, axis1: int) -> Tensor:
         """Swaps two dimensions. An alias of `transpose`."""
+    def swapaxes_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.transpose_`."""
+    def swapdims_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`Tensor.transpose_`."""
     def t(self) -> Tensor:
         """The transpose of a tensor of at most two dimensions."""
     def t_(self) -> Tensor:
@@ -1033,6 +1156,8 @@ class TensorMethods(_Conversions):
         """`repeat`, with a count of 1 for leading dimensions that have none."""
     def to(self, *args: Any, dtype: DType | None = None, device: DeviceLike = None, non_blocking: bool = False, copy: bool = False, memory_format: devices.memory_format = ...) -> Tensor:
         """`to(dtype)`, `to(device, dtype)` or `to(other)`. It copies only if it must, or if asked."""
+    def to_dense(self) -> Tensor:
+        """The tensor itself, since every tensor is dense."""
     def to_sparse(self, *args: Any, **kwargs: Any) -> NoReturn: ...
     def to_sparse_csr(self, *args: Any, **kwargs: Any) -> NoReturn: ...
     def tolist(self) -> Any:
@@ -1082,6 +1207,12 @@ class TensorMethods(_Conversions):
         """The distinct elements, or slices along `dim`, always in order. No NaN equals another."""
     def unique_consecutive(self, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, axis: int | None = None) -> Any:
         """The first of each run of equal elements, or of equal slices along `dim`."""
+    def unsafe_chunk(self, *args: Any, **kwargs: Any) -> Any:
+        """`chunk`. Autograd tracks writes to its results all the same."""
+    def unsafe_split(self, *args: Any, **kwargs: Any) -> Any:
+        """`split`. Autograd tracks writes to its results all the same."""
+    def unsafe_split_with_sizes(self, *args: Any, **kwargs: Any) -> Any:
+        """`split_with_sizes`. Autograd tracks writes to its results all the same."""
     @overload
     def unsqueeze(self, dim: int) -> Tensor:
         """Adds a dimension of length 1."""
@@ -1097,7 +1228,7 @@ class TensorMethods(_Conversions):
     def var(self, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None, axis: Any = None, keepdims: bool = False) -> Tensor:
         """The variance over `dim`. The divisor is N - `correction` (default 1)."""
     def vdot(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-        """The dot product of two vectors. It equals `dot`, since no tensor is complex."""
+        """The dot product of two vectors. The first is conjugated."""
     def view(self, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
         """A view with another shape; or, given a dtype, one that reinterprets the same bytes."""
     def view_as(self, other: Tensor) -> Tensor: ...

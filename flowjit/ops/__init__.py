@@ -1,20 +1,83 @@
-"""The ops, a family to a file. Importing a file lists its ops: see `flowjit.core.registry`."""
+"""The ops, a family to a file. Importing a file lists its ops: see `flowjit.core.registry`.
 
+The files in `_LAZY` are imported at the first use of one of their names, since start-up time
+counts. `make stubs` writes those names to `lazy_names.py`.
+"""
+
+from collections.abc import Collection
 from importlib import import_module
 from pkgutil import iter_modules
+from typing import Any
 
-# `ops.nn` is imported with `nn.functional`, and `ops.fft.kernels` by the first transform.
-# `ops.routines` lists no op.
-_NOT_AT_START = ("flowjit.ops.fft.kernels", "flowjit.ops.nn", "flowjit.ops.routines")
+from flowjit._pickling import publish
+from flowjit.core.registry import EXPORTED, LIBRARY_CALLS, NAMESPACES, OPS, Table
+from flowjit.core.tensor import Tensor
+from flowjit.ops.lazy_names import LINES
+
+_LAZY = """
+diff_trapezoid fft histogram in_place_functions nn queries routines selection tensor_lists unique
+interop.buffers
+linalg.checks linalg.cholesky linalg.determinants linalg.einsum linalg.householder linalg.inverse
+linalg.lapack linalg.low_rank linalg.lu linalg.matrix_functions linalg.norm linalg.real_form
+linalg.solve linalg.symmetric linalg.triangular
+pointwise.bessel pointwise.bessel_coefficients pointwise.float_bits pointwise.gcd pointwise.isclose
+pointwise.series pointwise.special pointwise.trigonometry
+reduce.statistics
+shape.resize shape.view_copies
+"""
+# What `lazy_names.py` covers. `nn.functional` imports all of its ops at once.
+TABLES: dict[str, Table[Any]] = {
+    **{form: table for form, table in NAMESPACES.items() if form != "functional"},
+    "kernels": OPS,
+    "library_call": LIBRARY_CALLS,
+}
 
 
-def import_all(package: str) -> None:
+def import_all(package: str, skipped: Collection[str] = ()) -> None:
     """Imports every file under `package`, so that a new one needs no mention anywhere else."""
     for module in iter_modules(import_module(package).__path__, f"{package}."):
-        if not module.ispkg:
+        if module.name in skipped:
+            continue
+        if module.ispkg:
+            import_all(module.name, skipped)
+        else:
             import_module(module.name)
-        elif module.name not in _NOT_AT_START:
-            import_all(module.name)
 
 
-import_all(__name__)
+class _LazyMethod:
+    """Stands for a method until its first use. A `__getattr__` would slow every attribute read."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return load("method", self.name).__get__(instance, owner)
+
+
+def load(form: str, name: str) -> Any:
+    """Imports an op, and puts all that are imported in their public places."""
+    member, methods = NAMESPACES[form][name], NAMESPACES["method"]
+    for own, method in methods.loaded.copy().items():
+        if type(vars(Tensor).get(own)) is _LazyMethod:
+            setattr(Tensor, own, method)
+    for exported, namespace in EXPORTED.copy().items():
+        for own, function in NAMESPACES[exported].loaded.copy().items():
+            namespace.setdefault(own, function)
+        if "__all__" in namespace:  # Otherwise the module is still being imported.
+            publish(namespace["__name__"])
+    return member
+
+
+def _list_lazy_names() -> None:
+    for line in LINES.splitlines():
+        if line.startswith(__name__):
+            module, form, *names = line.split()
+            TABLES[form].lazy.update(dict.fromkeys(names, module))
+    for name in NAMESPACES["method"].lazy:
+        setattr(Tensor, name, _LazyMethod(name))
+
+
+_list_lazy_names()
+import_all(__name__, {f"{__name__}.{name}" for name in _LAZY.split()})

@@ -43,7 +43,7 @@ def public_function(path: str) -> Any:
 def op_name(given: str) -> str:
     """Resolves a name from the command line, such as `inverse`, to its key in `OPS`."""
     out_of_place = given.removesuffix("_") if hasattr(Tensor, given) else ""
-    for name in (given, _LISTED_AS.get(given), f"linalg.{given}", out_of_place, f"{given}_"):
+    for name in (given, _LISTED_AS.get(given, ""), f"linalg.{given}", out_of_place, f"{given}_"):
         if name in OPS:
             return name
     if (function := public_function(given)) is not None:

@@ -23,7 +23,9 @@ settings.load_profile("flowjit")
 common_utils.extract_test_fn = lambda: None
 
 DTYPES = torch.float32, torch.int64, torch.bool
-RANDOM = re.compile(r"rand|normal(?!i)|bernoulli|multinomial|dropout")
+RANDOM = re.compile(
+    r"rand|normal(?!i)|bernoulli|multinomial|dropout|^(cauchy|exponential|geometric|uniform)$|rrelu"
+)
 UNSET = re.compile(r"(new_)?empty")
 
 
@@ -40,6 +42,8 @@ def counterpart(info):
     found = _attribute(flow, info.name)
     if not callable(found) or isinstance(found, type):
         found = getattr(flow.Tensor, info.name, None)
+    if found is None and RANDOM.search(info.name):
+        found = getattr(flow.Tensor, f"{info.name}_", None)
     if found is None or getattr(info.op, "__name__", "") != "<lambda>":
         return found
     names = {"torch": flow, "wrapper_set_seed": lambda op, *args, **kwargs: op(*args, **kwargs)}
@@ -50,8 +54,8 @@ def label(info):
     return info.name + f"/{info.variant_test_name}" * bool(info.variant_test_name)
 
 
-# The first three say only that they are out of scope. The last is no public function of PyTorch.
-_REFUSED = ("to_sparse", "cfloat", "cdouble", "slice")
+# The first two say only that they are out of scope. The last is no public function of PyTorch.
+_REFUSED = ("to_sparse", "chalf", "slice")
 # One is only for complex numbers, and the other only for CUDA.
 _WITHOUT_SAMPLES = ("nn.functional.silu/complex", "nn.functional.batch_norm/without_cudnn")
 OFFERED = {
@@ -61,8 +65,19 @@ OFFERED = {
 }
 
 
-def is_counted(name):
-    return not (RANDOM.search(name) or UNSET.match(name) or name.startswith(("_", "as_strided")))
+def _counted():
+    """The variants of each public float32 operator whose results are determined."""
+    found = {}
+    for x in op_db:
+        is_private = re.match(r"_[^_]|torch\.ops|.*_backward$|slice$", x.name)
+        is_determined = not (RANDOM.search(x.name) or UNSET.match(x.name))
+        has_samples = x.supports_dtype(torch.float32, "cpu") and label(x) not in _WITHOUT_SAMPLES
+        if is_determined and has_samples and not is_private and not x.name.startswith("jiterator"):
+            found.setdefault(x.name, []).append(x)
+    return found
+
+
+COUNTED = _counted()
 
 
 def mapped(function, value):
@@ -88,7 +103,7 @@ def _constant(value):
 
 def translated(arguments):
     """The arguments for flowjit: copies with the same strides, that overlap in the same way."""
-    storages, tensors = {}, {}
+    storages, tensors, resolved = {}, {}, {}
     if arguments[1].get("sparse"):
         raise OutOfScope("sparse")
 
@@ -97,10 +112,12 @@ def translated(arguments):
             return flow.Size(x)
         if isinstance(x, torch.dtype | torch.memory_format | torch.layout):
             return _constant(x)
-        if isinstance(x, complex) or (isinstance(x, torch.Tensor) and x.is_meta):
+        if isinstance(x, torch.Tensor) and x.is_meta:
             raise OutOfScope(x)
         if not isinstance(x, torch.Tensor):
             return str(x) if isinstance(x, torch.device) else x
+        if x.is_conj() or x.is_neg():
+            return convert(resolved.setdefault(id(x), x.resolve_conj().resolve_neg()))
         if id(x) not in tensors:
             _constant(x.dtype), _constant(x.layout)
             memory = x.untyped_storage()
@@ -160,11 +177,16 @@ def _weights(shape, salt):
     return np.random.default_rng(salt).standard_normal(shape)
 
 
+def _parts(library, x):
+    return library.stack([x.real, x.imag]) if x.is_complex() else x
+
+
 def weighted_sum(library, results):
     """A loss that depends on every element that has a gradient, or None if none has."""
-    terms = [
-        (x * library.tensor(_weights(tuple(x.shape), k))).sum()
+    parts = {
+        k: _parts(library, x)
         for k, x in enumerate(leaves(results))
         if getattr(x, "requires_grad", False)
-    ]
+    }
+    terms = [(x * library.tensor(_weights(tuple(x.shape), k))).sum() for k, x in parts.items()]
     return sum(terms) if terms else None

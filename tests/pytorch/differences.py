@@ -4,6 +4,9 @@ import torch
 
 TIES = ("argsort", "kthvalue", "mode", "sort", "topk")
 SIGNS = ("linalg.eigh", "linalg.svd", "svd")
+# `docs/pytorch.md` says how these are compared.
+UNORDERED = ("linalg.eig", "linalg.eigvals")
+LOW_RANK = ("pca_lowrank", "svd_lowrank")
 ONE_TRIANGLE = ("cholesky_inverse", "cholesky_solve")
 # These accept input for which PyTorch raises.
 TWO_NUMBERS = (
@@ -43,6 +46,14 @@ def comparable(name, results, arguments):
         return values, _named_by(indices, name, arguments)
     if name == "linalg.eigh":
         return results[0], results[1].abs()
+    if name in UNORDERED:
+        values, vectors = results if name == "linalg.eig" else (results, results.unsqueeze(-2))
+        order = (values.real + 0.1 * values.imag).argsort(-1)
+        sizes = vectors.abs().take_along_dim(order.unsqueeze(-2), -1)
+        return values.take_along_dim(order, -1), sizes
+    if name in LOW_RANK:
+        U, S, V = results
+        return S, U * S.unsqueeze(-2) @ V.mH
     if name in SIGNS:
         U, S, V = results
         k = S.shape[-1]

@@ -13,6 +13,7 @@ from tests.pytorch.differences import comparable, is_accepted
 from tests.support import some
 
 pytestmark = pytest.mark.mostly_interpreted(full_period=4)
+WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 
 
 def assert_close(actual, expected, exact=None):
@@ -24,17 +25,17 @@ def assert_close(actual, expected, exact=None):
         try:
             torch.testing.assert_close(own, wanted, equal_nan=True)
         except AssertionError:
-            if exact is None or own.dtype is not torch.float32 or own.shape != wanted.shape:
+            if exact is None or own.dtype not in WIDER or own.shape != wanted.shape:
                 raise
             truth = leaves(exact())[k]
             allowed = 4 * (wanted - truth).abs().max() + 2.0**-20 * truth.abs().max()
-            if wanted.dtype is not torch.float32 or not (own - truth).abs().max() <= allowed:
+            if wanted.dtype is not own.dtype or not (own - truth).abs().max() <= allowed:
                 raise
 
 
 def in_float64(arguments):
     def widen(x):
-        return x.double() if isinstance(x, torch.Tensor) and x.dtype is torch.float32 else x
+        return x.to(WIDER.get(x.dtype, x.dtype)) if isinstance(x, torch.Tensor) else x
 
     return mapped(widen, arguments)
 
@@ -192,8 +193,8 @@ def test_error_inputs(label):
 
 def test_an_op_that_both_libraries_refuse_is_not_compared():
     clashing = (torch.ones(2), torch.ones(3)), {}
-    complex_ = (torch.ones(2), 1j), {}
-    assert list(comparisons(check_values, OFFERED["add"], [clashing, complex_])) == [False]
+    meta = (torch.ones(2, device="meta"), 1), {}
+    assert list(comparisons(check_values, OFFERED["add"], [clashing, meta])) == [False]
 
 
 @pytest.mark.mostly_interpreted(period=None)
@@ -202,8 +203,7 @@ def test_the_manual_has_the_count_and_every_difference():
     agreeing = {
         info.name
         for info in OFFERED.values()
-        if database.is_counted(info.name)
-        and any(comparisons(check_values, info, all_samples(info)))
+        if info.name in database.COUNTED and any(comparisons(check_values, info, all_samples(info)))
     }
     agreeing -= {*differences.TIES, *differences.SIGNS}
     (promised,) = re.findall(r"At least \*\*(\d+)\*\* of its", PAGES["pytorch"].read_text())

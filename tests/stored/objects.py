@@ -154,6 +154,10 @@ def _results():
         yield f"linalg.{name}", getattr(linalg, name)(x)
     yield "linalg.solve_ex", linalg.solve_ex(x, x)
     yield "linalg.lstsq", linalg.lstsq(x, x)
+    if hasattr(flow, "geqrf"):  # These came after the release.
+        yield from ((name, getattr(flow, name)(x, 2)) for name in ("histogram", "histogramdd"))
+        yield from ((name, getattr(linalg, name)(x)) for name in ("ldl_factor", "ldl_factor_ex"))
+        yield "geqrf", flow.geqrf(x)
 
 
 def _errors():

@@ -50,8 +50,8 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 @composite("function method out replayed")
 def vdot(input: Tensor, other: Tensor) -> Tensor:
-    """The dot product of two vectors. It equals `dot`, since no tensor is complex."""
-    return dot(input, other)
+    """The dot product of two vectors. The first is conjugated."""
+    return dot(input.conj(), other)
 
 
 @composite("function method out replayed", aliases="ger")
@@ -172,9 +172,9 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 
 @composite("linalg out replayed")
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
-    """The inner products of the vectors along `dim`. The two broadcast together."""
+    """The inner products of the vectors along `dim`, with `x` conjugated. They broadcast."""
     require_same_dtype(x=x, y=y)
-    return (x * y).sum(dim)
+    return (x.conj() * y).sum(dim)
 
 
 @composite("function method out replayed")

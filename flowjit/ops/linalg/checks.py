@@ -26,8 +26,15 @@ def require_matrices(name: str, tensor: Tensor, square: bool = True, floats: boo
     require_rank(name, tensor, 2)
     if square and layout.shape[-1] != layout.shape[-2]:
         raise InvalidError(f"{name} must be square matrices, not of shape {list(layout.shape)}")
-    if floats and layout.dtype not in DTYPES:
+    if floats and layout.dtype.real not in DTYPES:
         raise RuntimeError(f"{name} must be float32 or float64, not {layout.dtype.name}")
+
+
+def require_real(name: str, tensor: Tensor) -> None:
+    if tensor._layout.dtype.is_complex:
+        raise NotImplementedError(
+            f"{name} is {tensor.dtype.name}, but only real ones are supported"
+        )
 
 
 def broadcast_system(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:

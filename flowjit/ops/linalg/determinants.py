@@ -17,9 +17,10 @@ from flowjit.ir.graph import Value
 from flowjit.ops.creation import arange
 from flowjit.ops.dtypes import finfo
 from flowjit.ops.linalg.checks import DTYPES, ORDERS, eye_like, require_matrices
-from flowjit.ops.linalg.inverse import inv_ex
+from flowjit.ops.linalg.inverse import inv, inv_ex
 from flowjit.ops.linalg.lu import linalg_lu_solve, lu_factor_ex
 from flowjit.ops.routines import LARGEST_IN_LANES, small_matrices
+from flowjit.ops.shape.cat_split import cat
 
 
 def _define_small(A: Value, factors: bool) -> Value:
@@ -35,7 +36,23 @@ def _signed_diagonal(LU: Tensor, pivots: Tensor) -> Tensor:
     return diagonal.where(pivots == arange(1, LU.shape[-1] + 1, device=LU.device), -diagonal)
 
 
+def _eliminate(A: Tensor) -> Tensor:
+    """`_factors` by Gaussian elimination in ops. The real form of a matrix lacks their phases."""
+    factors = []
+    rows = arange(A.shape[-1], device=A.device).unsqueeze(-1)
+    for k in range(A.shape[-1]):
+        best = A[..., k : k + 1].abs().masked_fill(rows < k, -1).argmax(-2, True)
+        A = A.take_along_dim(best.where(rows == k, rows.masked_fill(rows == best, k)), -2)
+        row = A[..., k : k + 1, :]
+        pivot = row[..., k : k + 1]
+        factors.append(pivot.where(best == k, -pivot)[..., 0])
+        A = A - A[..., k : k + 1] / pivot.masked_fill(pivot == 0, 1) * row
+    return cat(factors, -1) if factors else A.new_empty(A.shape[:-1])
+
+
 def _factors(A: Tensor) -> Tensor:
+    if A._layout.dtype.is_complex:
+        return _eliminate(A)
     if 0 < A.shape[-1] <= LARGEST_IN_LANES:
         return _small.run((True,), A)
     return _signed_diagonal(*lu_factor_ex(A)[:2])
@@ -49,6 +66,8 @@ def _det_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     """
     if not A.numel():
         return A * 0
+    if A.is_complex():
+        return (grad * result.conj())[..., None, None] * inv(A).mH
     LU, pivots, _ = lu_factor_ex(A)
     sizes = LU.detach().abs()
     diagonal, scale = sizes.diagonal(0, -2, -1), sizes.amax((-2, -1)).unsqueeze(-1)
@@ -59,16 +78,26 @@ def _det_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     return inverse * weights[..., None, None]
 
 
-@custom_vjp("linalg.det", Vjp("A", A=_det_gradient))
+@custom_vjp("linalg.det", Vjp("A", A=_det_gradient, on_complex="as_is"))
 def _det(A: Tensor) -> Tensor:
-    small = 0 < A._layout.shape[-1] <= LARGEST_IN_LANES
+    small = 0 < A._layout.shape[-1] <= LARGEST_IN_LANES and not A._layout.dtype.is_complex
     return _small.run((False,), A) if small else _factors(A).prod(-1) + 0.0
 
 
-@custom_vjp(
-    "linalg.slogdet",
-    Vjp("A factors", A=lambda grad, A: grad[..., None, None] * inv_ex(A).inverse.mT),
-)
+def _logarithm_gradient(grad: Tensor, A: Tensor) -> Tensor:
+    return grad[..., None, None] * inv_ex(A).inverse.mH
+
+
+def _phase_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
+    return _logarithm_gradient(1j * (grad * result.conj()).imag, A)
+
+
+@custom_vjp("linalg.slogdet", Vjp("A factors", A=_phase_gradient, on_complex="as_is"))
+def _phase(A: Tensor, factors: Tensor) -> Tensor:
+    return factors.sgn().prod(-1)
+
+
+@custom_vjp("linalg.slogdet", Vjp("A factors", A=_logarithm_gradient, on_complex="as_is"))
 def _log_abs_det(A: Tensor, factors: Tensor) -> Tensor:
     return factors.abs().log().sum(-1)
 
@@ -91,11 +120,14 @@ def slogdet(A: Tensor) -> SignAndLogarithm:
     """The sign of the determinant, and the logarithm of its absolute value."""
     require_matrices("A", A)
     factors = _factors(A.detach())
-    return SignAndLogarithm(factors.sign().prod(-1) + 0.0, _log_abs_det(A, factors))
+    sign = _phase(A, factors) if A.is_complex() else factors.sign().prod(-1) + 0.0
+    return SignAndLogarithm(sign, _log_abs_det(A, factors))
 
 
 @composite("function method out")
 def logdet(input: Tensor) -> Tensor:
-    """The logarithm of `det`: NaN if that is negative."""
+    """The logarithm of `det`: NaN if that is real and negative."""
     sign, logarithm = slogdet(input)
-    return logarithm.masked_fill(sign < 0, nan)
+    return (
+        logarithm + 1j * sign.angle() if sign.is_complex() else logarithm.masked_fill(sign < 0, nan)
+    )

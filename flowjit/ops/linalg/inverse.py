@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.composite import composite, deliver_all
+from flowjit.core.composite import checked, composite, deliver_all
 from flowjit.core.errors import InvalidError
+from flowjit.core.op import deliver
 from flowjit.core.registry import Samples, public
 from flowjit.core.return_types import InverseAndInfo
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir.dtypes import I32
 from flowjit.ir.graph import Value
-from flowjit.ops.linalg.checks import DTYPES, ORDERS, checked_and_ex, require_success
+from flowjit.ops.linalg.checks import (
+    DTYPES,
+    ORDERS,
+    checked_and_ex,
+    require_matrices,
+    require_success,
+)
+from flowjit.ops.linalg.real_form import complex_columns, complex_info, real_form
 from flowjit.ops.routines import gauss_jordan
 
 
@@ -27,6 +36,21 @@ def _invert(A: Value) -> tuple[Value, ...]:
 
 _VJP = Vjp("A", A=lambda grad, result: -(result.mT @ grad @ result.mT))
 _inv, _inv_ex = checked_and_ex("linalg.inv", _invert, _VJP)
+
+
+def _inverse_and_info(A: Tensor) -> tuple[Tensor, ...]:
+    if not A._layout.dtype.is_complex:
+        return tuple(_inv_ex.run_all((), A))
+    require_matrices("A", A)
+    inverse, info = _inv_ex.run_all((), real_form(A))
+    return complex_columns(inverse[..., ::2]), complex_info(info)
+
+
+@partial(checked, name="linalg.inv")
+def _complex_inverse(A: Tensor) -> Tensor:
+    inverse, info = _inverse_and_info(A)
+    require_success(info)
+    return inverse
 
 
 def _examples(f: Any, t: Samples) -> list[Any]:
@@ -43,13 +67,16 @@ def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     tensor([[ 1., -1.],
             [-1.,  2.]])
     """
-    return _inv.into(out, (), arguments.tensor("linalg.inv", "A", A))
+    if arguments.tensor("linalg.inv", "A", A)._layout.dtype.is_complex:
+        result = _complex_inverse(A)
+        return result if out is None else deliver("linalg.inv", result, out)
+    return _inv.into(out, (), A)
 
 
 @composite("linalg", DTYPES, _examples, name="linalg.inv_ex")
 def inv_ex(A: Tensor, *, check_errors: bool = False, out: Any = None) -> InverseAndInfo:
     """`inv`, with an int32 `info` for each matrix: 0, or its first zero pivot, from 1."""
-    op, results = "linalg.inv_ex", InverseAndInfo(*_inv_ex.run_all((), A))
+    op, results = "linalg.inv_ex", InverseAndInfo(*_inverse_and_info(A))
     if check_errors:
         require_success(results.info)
     if out is None:

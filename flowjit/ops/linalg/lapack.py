@@ -1,10 +1,9 @@
-"""`eigh`, `svd`, `qr`, `pinv` and `lstsq`, by NumPy's LAPACK on the CPU, with gradients in ops."""
+"""`eig`, `eigh`, `svd`, `qr`, `pinv` and `lstsq` by NumPy's LAPACK, with gradients in ops."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from math import inf
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,20 @@ from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError, LinAlgError
 from flowjit.core.host import array_of, from_data
 from flowjit.core.modes import LibraryOp, call_library
-from flowjit.core.return_types import Eigen, LeastSquares, QAndR, Singular, SingularColumns
+from flowjit.core.return_types import (
+    Eigen,
+    LeastSquares,
+    QAndR,
+    Reflections,
+    Singular,
+    SingularColumns,
+)
 from flowjit.core.tensor import Operand, Tensor
-from flowjit.core.vjp import Vjp
+from flowjit.core.vjp import NOT_IMPLEMENTED, Vjp
+from flowjit.ir.dtypes import DType, complex_type
 from flowjit.ops.dtypes import finfo
 from flowjit.ops.linalg.checks import broadcast_system, eye_like, require_matrices
+from flowjit.ops.linalg.solve import solve
 from flowjit.ops.linalg.triangular import substitute
 from flowjit.ops.shape.cat_split import cat
 from flowjit.runtime.array import Shape, layout
@@ -40,16 +48,25 @@ def _run_lapack(function: Callable[[Any], Any], A: Tensor) -> list[Tensor]:
 
 
 def _call_lapack(
-    name: str, function: Callable[[Any], Any], A: Tensor, *shapes: Shape
+    name: str,
+    function: Callable[[Any], Any],
+    A: Tensor,
+    *shapes: Shape,
+    vectors: DType | None = None,
 ) -> list[Tensor]:
-    """`shapes` are those of the results for one matrix, so that a dump needs no values."""
+    """`shapes` are those of the results for one matrix, so that a dump needs no values.
+
+    Those that are matrices have the dtype of `A`. The others have `vectors`, or else are real.
+    """
     if not A.is_cpu:
         raise NotImplementedError(
             f"runs only on the CPU, but A is on {A.device}; call .cpu() first"
         )
     if levels := A._layout.levels:
-        return [with_levels(x, levels) for x in _call_lapack(name, function, physical(A), *shapes)]
-    outputs = [layout(A.dtype, (*A.shape[:-2], *shape)) for shape in shapes]
+        found = _call_lapack(name, function, physical(A), *shapes, vectors=vectors)
+        return [with_levels(x, levels) for x in found]
+    dtypes = {1: vectors or A.dtype.real, 2: A.dtype}
+    outputs = [layout(dtypes[len(shape)], (*A.shape[:-2], *shape)) for shape in shapes]
     return call_library(LibraryOp(name, "LAPACK", outputs, partial(_run_lapack, function)), A)
 
 
@@ -57,26 +74,30 @@ def _or_zeros(grads: Any, *results: Tensor) -> list[Tensor]:
     return [x.new_zeros(x.shape) if g is None else g for g, x in zip(grads, results, strict=True)]
 
 
-def _gaps(values: Tensor) -> Tensor:
+def _over_gaps(matrix: Tensor, values: Tensor) -> Tensor:
+    """Divides by the differences between the values. The diagonal becomes 0."""
     diagonal = values.new_ones(values.shape[-1], dtype=bool).diag_embed()
-    return (values.unsqueeze(-2) - values.unsqueeze(-1)).masked_fill(diagonal, inf)
+    gaps = (values.unsqueeze(-2) - values.unsqueeze(-1)).masked_fill(diagonal, 1)
+    return (matrix / gaps).masked_fill(diagonal, 0)
 
 
 def _eigh_gradient(grads: Any, A: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
-    middle = _or_zeros(grads, values, vectors)[0].diag_embed()
+    middle = _or_zeros(grads, values, vectors)[0].diag_embed().to(A.dtype)
     if grads[1] is not None:
-        rotated = vectors.mT @ grads[1]
-        middle = middle + 0.5 * (rotated - rotated.mT) / _gaps(values)
-    return vectors @ middle @ vectors.mT
+        rotated = vectors.mH @ grads[1]
+        middle = middle + 0.5 * _over_gaps(rotated - rotated.mH, values)
+    return vectors @ middle @ vectors.mH
 
 
 def _lower_triangle(A: Tensor, UPLO: str) -> Tensor:
     require_matrices("A", A)
     require_choice("UPLO", UPLO.upper(), "L", "U")
-    return (A if UPLO.upper() == "L" else A.mT).detach().tril()
+    return (A if UPLO.upper() == "L" else A.mH).detach().tril()
 
 
-@custom_vjp("linalg.eigh", Vjp("A UPLO", A=_eigh_gradient, results="values vectors"))
+@custom_vjp(
+    "linalg.eigh", Vjp("A UPLO", A=_eigh_gradient, results="values vectors", on_complex="as_is")
+)
 def _eigh(A: Tensor, UPLO: str) -> list[Tensor]:
     lower = _lower_triangle(A, UPLO)
     return _call_lapack("linalg.eigh", np.linalg.eigh, lower, A.shape[-1:], A.shape[-2:])
@@ -84,17 +105,58 @@ def _eigh(A: Tensor, UPLO: str) -> list[Tensor]:
 
 @composite("linalg out", library_call=True)
 def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
-    """The eigenvalues of a symmetric matrix in ascending order, and its eigenvectors as columns."""
+    """The eigenvalues of a Hermitian matrix in ascending order, and its eigenvectors as columns."""
     return Eigen(*_eigh(A, UPLO))
 
 
 @composite("linalg out", library_call=True)
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
-    """The eigenvalues of a symmetric matrix, in ascending order."""
+    """The eigenvalues of a Hermitian matrix, in ascending order."""
     if A.requires_grad:
         return _eigh(A, UPLO)[0]
     lower = _lower_triangle(A, UPLO)
     return _call_lapack("linalg.eigvalsh", np.linalg.eigvalsh, lower, A.shape[-1:])[0]
+
+
+def _eig_gradient(grads: Any, values: Tensor, vectors: Tensor) -> Tensor:
+    middle = _or_zeros(grads, values, vectors)[0].diag_embed()
+    if grads[1] is not None:
+        # The vectors have length 1, so a gradient along one of them has no effect.
+        rotated = vectors.mH @ grads[1]
+        rotated = rotated - vectors.mH @ vectors * rotated.diagonal(0, -2, -1).real.unsqueeze(-2)
+        middle = middle + _over_gaps(rotated, values.conj())
+    return solve(vectors.mH, middle @ vectors.mH)
+
+
+def _general(function: Callable[[Any], Any], is_real: bool, A: Any) -> Any:
+    """LAPACK's routine for real matrices gives exact conjugate pairs, and exactly real values."""
+    found = function(A.real if is_real else A)
+    return tuple(x.astype(A.dtype) for x in (found if isinstance(found, tuple) else [found]))
+
+
+def _call_general(name: str, A: Tensor, *shapes: Shape) -> list[Tensor]:
+    function = partial(_general, getattr(np.linalg, name), not A.is_complex())
+    dtype = complex_type(A.dtype)
+    return _call_lapack(f"linalg.{name}", function, A.to(dtype), *shapes, vectors=dtype)
+
+
+@custom_vjp("linalg.eig", Vjp("A", A=_eig_gradient, results="values vectors", on_complex="as_is"))
+def _eig(A: Tensor) -> list[Tensor]:
+    return _call_general("eig", A, A.shape[-1:], A.shape[-2:])
+
+
+@composite("linalg out", library_call=True)
+def eig(A: Tensor) -> Eigen:
+    """The complex eigenvalues of a square matrix, and its eigenvectors as columns of length 1."""
+    require_matrices("A", A)
+    return Eigen(*_eig(A))
+
+
+@composite("linalg out", library_call=True)
+def eigvals(A: Tensor) -> Tensor:
+    """The complex eigenvalues of a square matrix, in no particular order."""
+    require_matrices("A", A)
+    return _eig(A)[0] if A.requires_grad else _call_general("eigvals", A, A.shape[-1:])[0]
 
 
 def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Tensor:
@@ -103,17 +165,21 @@ def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Te
     U, grad_u, Vh, grad_vh = U[..., :k], grad_u[..., :k], Vh[..., :k, :], grad_vh[..., :k, :]
     if grads[0] is None and grads[2] is None:
         return U * grad_s.unsqueeze(-2) @ Vh
-    left, right, across, down = U.mT @ grad_u, Vh @ grad_vh.mT, S.unsqueeze(-2), S.unsqueeze(-1)
-    middle = ((left - left.mT) * across + down * (right - right.mT)) / _gaps(S * S)
+    left, right, across, down = U.mH @ grad_u, Vh @ grad_vh.mH, S.unsqueeze(-2), S.unsqueeze(-1)
+    middle = _over_gaps((left - left.mH) * across + down * (right - right.mH), S * S)
+    if A.is_complex():  # The phases of a pair of singular vectors turn together.
+        grad_s = grad_s + 1j * left.diagonal(0, -2, -1).imag / S
     result = U @ (middle + grad_s.diag_embed()) @ Vh
     if A.shape[-2] > k and grads[0] is not None:
         result = result + (grad_u - U @ left) / across @ Vh
     if A.shape[-1] > k and grads[2] is not None:
-        result = result + U @ ((grad_vh - right.mT @ Vh) / down)
+        result = result + U @ ((grad_vh - right.mH @ Vh) / down)
     return result
 
 
-@custom_vjp("linalg.svd", Vjp("A full_matrices", A=_svd_gradient, results="U S Vh"))
+@custom_vjp(
+    "linalg.svd", Vjp("A full_matrices", A=_svd_gradient, results="U S Vh", on_complex="as_is")
+)
 def _svd(A: Tensor, full_matrices: bool) -> list[Tensor]:
     (m, n), k = A.shape[-2:], min(A.shape[-2:])
     shapes = ((m, m), (k,), (n, n)) if full_matrices else ((m, k), (k,), (k, n))
@@ -145,13 +211,14 @@ def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> Tensor:
     grad_q, grad_r = _or_zeros(grads, Q, R)
     if m < n:
         beyond = Q @ grad_r[..., m:]
-        grad_q, grad_r, R = grad_q + A[..., m:] @ grad_r[..., m:].mT, grad_r[..., :m], R[..., :m]
-    upper = (grad_r @ R.mT - Q.mT @ grad_q).triu()
-    result = substitute(R, (grad_q + Q @ (upper + upper.triu(1).mT)).mT, upper=True).mT
+        grad_q, grad_r, R = grad_q + A[..., m:] @ grad_r[..., m:].mH, grad_r[..., :m], R[..., :m]
+    upper = (grad_r @ R.mH - Q.mH @ grad_q).triu()
+    hermitian = upper + upper.mH - upper.diagonal(0, -2, -1).real.diag_embed()
+    result = substitute(R, (grad_q + Q @ hermitian).mH, upper=True).mH
     return cat([result, beyond], -1) if m < n else result
 
 
-@custom_vjp("linalg.qr", Vjp("A mode", A=_qr_gradient, results="Q R"))
+@custom_vjp("linalg.qr", Vjp("A mode", A=_qr_gradient, results="Q R", on_complex="as_is"))
 def _qr(A: Tensor, mode: Any) -> list[Tensor]:
     m, n = A.shape[-2:]
     k = m if mode == "complete" else min(m, n)
@@ -168,31 +235,52 @@ def linalg_qr(A: Tensor, mode: str = "reduced") -> QAndR:
     return QAndR(*_qr(A, mode))
 
 
+def _reflections(A: Any) -> tuple[Any, Any]:
+    transposed, tau = np.linalg.qr(A, "raw")
+    return transposed.swapaxes(-2, -1), tau
+
+
+@custom_vjp("geqrf", NOT_IMPLEMENTED)
+def _geqrf(A: Tensor) -> list[Tensor]:
+    return _call_lapack(
+        "geqrf", _reflections, A, A.shape[-2:], (min(A.shape[-2:]),), vectors=A.dtype
+    )
+
+
+@composite("function method out", library_call=True)
+def geqrf(input: Tensor) -> Reflections:
+    """The QR decomposition in LAPACK's form: R, with Householder vectors below it, and scales."""
+    require_matrices("input", input, square=False)
+    return Reflections(*_geqrf(input))
+
+
 def _above_tolerance(A: Tensor, S: Tensor, atol: Operand | None, rtol: Operand | None) -> Tensor:
-    if not S.shape[-1]:
+    if not S.numel():  # As in PyTorch, the tolerances then do not broadcast.
         return S > 0
     absolute, relative = (
-        x.to(A.dtype).unsqueeze(-1) if isinstance(x, Tensor) else A.new_full((), x or 0)
+        x.to(S.dtype).unsqueeze(-1) if isinstance(x, Tensor) else S.new_full((), x or 0)
         for x in (atol, rtol)
     )
     if rtol is None:
-        relative = (absolute <= 0) * A.new_full((), finfo(A.dtype).eps * max(A.shape[-2:]))
+        relative = (absolute <= 0) * S.new_full((), finfo(S.dtype).eps * max(A.shape[-2:]))
     return S > absolute.maximum(relative * S.amax(-1, True))
 
 
 def _pseudoinverse_gradient(grad: Tensor, A: Tensor, P: Tensor) -> Tensor:
     """Valid for perturbations that keep the rank. No intermediate is larger than `A`."""
     if A.shape[-2] < A.shape[-1]:
-        return _pseudoinverse_gradient(grad.mT, A.mT, P.mT).mT
-    inner, outer = grad @ P.mT, grad.mT @ (P @ P.mT)
+        return _pseudoinverse_gradient(grad.mH, A.mH, P.mH).mH
+    inner, outer = grad @ P.mH, grad.mH @ (P @ P.mH)
     free = eye_like(inner, A.shape[-1]) - P @ A
-    return outer - A @ (P @ outer) + P.mT @ (inner.mT @ free - inner)
+    return outer - A @ (P @ outer) + P.mH @ (inner.mH @ free - inner)
 
 
-@custom_vjp("linalg.pinv", Vjp("A U S Vh kept", A=_pseudoinverse_gradient, results="P"))
+@custom_vjp(
+    "linalg.pinv", Vjp("A U S Vh kept", A=_pseudoinverse_gradient, results="P", on_complex="as_is")
+)
 def _pinv(A: Tensor, U: Tensor, S: Tensor, Vh: Tensor, kept: Tensor) -> Tensor:
     """The pseudoinverse from the detached factors of `A`, and a mask of the values that count."""
-    return Vh.mT * S.reciprocal().where(kept, 0).unsqueeze(-2) @ U.mT
+    return Vh.mH * S.reciprocal().where(kept, 0).unsqueeze(-2) @ U.mH
 
 
 @composite("linalg out", library_call=True)
@@ -210,7 +298,7 @@ def pinv(
         raise TypeError("give either rcond, or atol and rtol")
     if hermitian:
         S, U = _eigh(A.detach(), "L")
-    U, S, Vh = (U, S, U.mT) if hermitian else _svd(A.detach(), False)
+    U, S, Vh = (U, S, U.mH) if hermitian else _svd(A.detach(), False)
     return _pinv(A, U, S, Vh, _above_tolerance(A, S.abs(), atol, rtol if rcond is None else rcond))
 
 
@@ -257,9 +345,9 @@ def lstsq(
     fitted = driver not in (None, "gelsy") and m > n and bool(kept.all())
     return LeastSquares(
         X.squeeze(-1) if vector else X,
-        (A @ X - sides).square().sum(-2) if fitted else A.new_empty(0),
+        (A @ X - sides).abs().square().sum(-2) if fitted else S.new_empty(0),
         A.new_empty(0, dtype=int) if driver == "gels" else kept.sum(-1).expand(batch).clone(),
-        S.expand(*batch, -1).clone() if driver in ("gelsd", "gelss") else A.new_empty(0),
+        S.expand(*batch, -1).clone() if driver in ("gelsd", "gelss") else S.new_empty(0),
     )
 
 
@@ -268,7 +356,7 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SingularCo
     """`linalg.svd`, with the transpose of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
     if compute_uv:
         U, S, Vh = linalg_svd(input, not some)
-        return SingularColumns(U, S, Vh.mT)
+        return SingularColumns(U, S, Vh.mH)
     S = svdvals(input)
     U, V = (input.new_zeros(*input.shape[:-2], n, n) for n in input.shape[-2:])
     return SingularColumns(U, S, V)

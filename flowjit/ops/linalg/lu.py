@@ -66,6 +66,7 @@ _lu, _lu_ex = checks.checked_and_ex("linalg.lu_factor", lu_cholesky.lu, Vjp("A",
 
 def _factor(op: Op, A: Tensor, pivot: bool) -> Any:
     require_matrices("A", A, square=False)
+    checks.require_real("A", A)
     if not pivot:
         raise NotImplementedError("pivot=False is not supported")
     return op.run_all((), A)
@@ -127,6 +128,7 @@ def linalg_lu_solve(
 ) -> Tensor:
     """`solve`, given the results of `lu_factor`. With `adjoint`, for the transpose."""
     require_matrices("LU", LU)
+    checks.require_real("LU", LU)
     require_rank("B", B, 2)
     _check_pivots(LU, pivots)
     LU, B = broadcast_system(LU, B if left else B.mT)
@@ -142,3 +144,10 @@ def linalg_lu_solve(
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     """`linalg.lu_solve`, with the right-hand side first."""
     return linalg_lu_solve(LU_data, LU_pivots, input)
+
+
+@composite("function method out", name="lu")
+def _old_lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
+    """`linalg.lu_factor`, or with `get_infos`, `linalg.lu_factor_ex`. Neither raises here."""
+    found = lu_factor_ex(A, pivot=pivot)
+    return found if get_infos else found[:2]

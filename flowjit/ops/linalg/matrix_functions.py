@@ -33,7 +33,7 @@ def matrix_exp(input: Tensor) -> Tensor:
         return input
     size = matrix_norm(input.detach(), 1, keepdim=True)
     halvings = size.log2().ceil().clamp(min=0).nan_to_num(0, 0)
-    small, terms = input * (-halvings).exp2(), 12 if input.dtype is F32 else 18
+    small, terms = input * (-halvings).exp2(), 12 if input.dtype.real is F32 else 18
     unit, square = eye_like(input, input.shape[-1]), small @ small
     cube, result = square @ small, unit / factorial(terms)
     for k in range(terms - 3, -1, -3):

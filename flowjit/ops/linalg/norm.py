@@ -86,7 +86,7 @@ def cond(A: Tensor, p: Any = None) -> Tensor:
     """The condition number in the `matrix_norm` of order `p`: by default 2."""
     require_matrices("A", A, square=p not in (None, 2, -2))
     if not A.numel():
-        return A.sum((-2, -1))
+        return A.real.sum((-2, -1))
     if p in (None, 2, -2):
         sizes = svdvals(A)
         return sizes[..., -1] / sizes[..., 0] if p == -2 else sizes[..., 0] / sizes[..., -1]

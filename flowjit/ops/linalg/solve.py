@@ -18,6 +18,7 @@ from flowjit.ops.linalg import checks
 from flowjit.ops.linalg.checks import DTYPES, ORDERS, broadcast_system, require_matrices
 from flowjit.ops.linalg.inverse import inv
 from flowjit.ops.linalg.lu import linalg_lu_solve, lu_factor, lu_factor_ex
+from flowjit.ops.linalg.real_form import complex_columns, complex_info, real_columns, real_form
 from flowjit.ops.routines import LARGEST_IN_LANES, small_matrices
 from flowjit.ops.shape.repeat_pad import constant_pad_nd
 
@@ -52,6 +53,14 @@ def _solve(A: Tensor, B: Tensor, left: bool, checked: bool) -> tuple[Tensor, Any
         require_rank("B", B, 2)
         X, info = _solve(A.mT, B.mT, True, checked)
         return X.mT, info
+    if A._layout.dtype.is_complex:
+        B = broadcast_system(A, B.unsqueeze(-1) if vector else B)[1]
+        # Without one more dimension, the matrices could be taken for a batch of vectors.
+        X, info = _solve(real_form(A), real_columns(B).unsqueeze(0), True, False)
+        X, info = complex_columns(X[0]), complex_info(info)
+        if checked:
+            checks.require_success(info)
+        return X.squeeze(-1) if vector else X, info
     small = 0 < n <= LARGEST_IN_LANES
     if small and B.dtype is A.dtype and B._layout.shape in (shape[:-1], shape, (*shape[:-1], 1)):
         return (_small.run((), A, B), None) if checked else _small_ex.run_all((), A, B)

@@ -11,11 +11,20 @@ from flowjit.core.return_types import SolutionAndCoefficients
 from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ops.linalg.checks import DTYPES, broadcast_system, require_matrices
+from flowjit.ops.linalg.real_form import complex_columns, real_columns, real_form
 from flowjit.ops.routines import LARGEST_UNBLOCKED, lu_cholesky
 
 
 def substitute(A: Tensor, B: Tensor, upper: bool, unit: bool = False) -> Tensor:
-    return _substitute.run((upper, unit), *broadcast_system(A, B))
+    A, B = broadcast_system(A, B)
+    if not A._layout.dtype.is_complex:
+        return _substitute.run((upper, unit), A, B)
+    # The real form is triangular only if the diagonal is real, so divide the rows by theirs.
+    rest = A.triu(1) if upper else A.tril(-1)
+    if not unit:
+        diagonal = A.diagonal(0, -2, -1).unsqueeze(-1)
+        rest, B = rest / diagonal, B / diagonal
+    return complex_columns(_substitute.run((upper, True), real_form(rest), real_columns(B)))
 
 
 def _rhs_gradient(grad: Tensor, A: Tensor, upper: bool, unit: bool) -> Tensor:

@@ -16,9 +16,9 @@ pytestmark = pytest.mark.mostly_interpreted
 @pytest.fixture
 def names(monkeypatch):
     """An empty registry. The methods that a test adds go to a subclass of Tensor."""
-    monkeypatch.setattr(registry, "NAMESPACES", {form: {} for form in registry.NAMESPACES})
-    monkeypatch.setattr(registry, "OPS", {})
-    monkeypatch.setattr(registry, "_exported", set())
+    monkeypatch.setattr(registry, "NAMESPACES", {x: registry.Table() for x in registry.NAMESPACES})
+    monkeypatch.setattr(registry, "OPS", registry.Table())
+    monkeypatch.setattr(registry, "EXPORTED", {})
     monkeypatch.setattr(registry, "Tensor", type("Extended", (Tensor,), {}))
     return lambda: {form: sorted(x) for form, x in registry.NAMESPACES.items() if x}
 
