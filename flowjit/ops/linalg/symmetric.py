@@ -47,9 +47,9 @@ def ldl_factor_ex(
 
 
 def _examples(f: Any, t: Samples) -> list[Any]:
-    root = t.invertible(2, 5).detach()
+    root = t(2, 5, 5, dtype=I64).tril().to(t.dtype)  # Integers, since there is no gradient.
     LD, pivots = f(root @ root.mT)
-    return [LD, pivots, ldl_solve(LD, pivots, t(2, 5, 3).detach())]
+    return [LD, pivots, ldl_solve(LD, pivots, root[..., :3])]
 
 
 @composite("linalg out", DTYPES, _examples)

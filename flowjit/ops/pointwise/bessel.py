@@ -5,12 +5,21 @@ from __future__ import annotations
 from math import inf, pi, sqrt
 
 from flowjit.core.pointwise import TypeRules, unary
+from flowjit.core.registry import Samples
+from flowjit.core.tensor import Tensor
+from flowjit.ir.dtypes import I64
 from flowjit.ir.formulas import special
 from flowjit.ir.formulas.basic import copysign, exp, fitted, is_infinite, log
 from flowjit.ir.scalar import Expr, apply, eq, select
 from flowjit.ops.pointwise import bessel_coefficients as tables
 
-_special = unary(TypeRules(floating=True), "special out")
+
+def without_gradient(t: Samples) -> Tensor:
+    """An example for an operand that has no gradient."""
+    return t(37, dtype=I64).to(t.dtype)
+
+
+_special = unary(TypeRules(floating=True), "special out", lambda f, t: [f(without_gradient(t))])
 
 
 def _near_j(order: int, x: Expr) -> Expr:

@@ -17,6 +17,7 @@ from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, F64, FLOATS, DType
 from flowjit.ir.graph import Graph, Value
 from flowjit.ops.dtypes import result_type
+from flowjit.ops.pointwise.bessel import without_gradient
 from flowjit.ops.routines import series
 
 # The Bernoulli numbers B2, B4, B6 and so on.
@@ -35,7 +36,7 @@ def _in_float64(left: Operand, right: Operand) -> tuple[Tensor, Tensor, DType]:
     tensors = [x for x in (left, right) if isinstance(x, Tensor)] or [from_data("special", left)]
     like = max(tensors, key=lambda x: not x.is_cpu)
     x, y = (
-        (x if x.ndim else x.to(like.device)).double()
+        (x if x.ndim else x.to(like.device)).to(dtype).double()
         if isinstance(x, Tensor)
         else like.new_full((), x, dtype=F64)
         for x in (left, right)
@@ -104,7 +105,7 @@ def _regularised_gamma(input: Tensor, other: Tensor, sign: int) -> Tensor:
 @composite(
     "function method in_place out",
     FLOATS,
-    lambda f, t: [f(t(37).detach().abs(), t(37).abs())],
+    lambda f, t: [f(without_gradient(t), t(3, 37))],
     aliases="special.gammainc",
 )
 def igamma(input: Tensor, other: Tensor) -> Tensor:
@@ -162,8 +163,11 @@ _recur = Op("special.chebyshev_polynomial_t", _define_polynomial, vjp=NO_GRADIEN
 
 
 def _polynomial_examples(f: Any, t: Samples) -> list[Tensor]:
-    x = t(37).detach().double()
-    return [f(t(37), 3), *(_recur.run((family,), x, x, x) for family in series.RECURRENCES)]
+    x = without_gradient(t).double()
+    return [
+        f(without_gradient(t), 3),
+        *(_recur.run((family,), x, x, x) for family in series.RECURRENCES),
+    ]
 
 
 def _list_polynomial(
