@@ -304,6 +304,8 @@ def atleast_3d(*tensors: Any) -> Any:
     """Each tensor, with dimensions of length 1 added until it has 3."""
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
+def bartlett_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
+    """A triangle that starts at 0."""
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
     """Bernoulli samples: 1 with probability `input`, or `p` if that is given, and otherwise 0."""
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
@@ -320,6 +322,8 @@ def bitwise_right_shift(input: Operand, other: Operand, *, out: Tensor | None = 
     """`input >> other`. If the count is out of range, only the sign is left."""
 def bitwise_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input ^ other`."""
+def blackman_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
+    """Blackman's sum of three cosines."""
 def block_diag(*tensors: Tensor) -> Tensor:
     """The block-diagonal matrix of these matrices."""
 def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -573,6 +577,10 @@ def gradient(input: Tensor, *, spacing: Any = None, dim: Ints | None = None, edg
     """Estimates the derivative along each of `dim` by second-order central differences."""
 def gt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input > other`."""
+def hamming_window(window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, **options: Unpack[Options]) -> Tensor:
+    """`alpha`, minus `beta` times one period of a cosine."""
+def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
+    """A raised cosine. A `periodic` window suits `stft`, and a symmetric one a filter."""
 def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
     """0 where `input` is negative, `values` where it is zero, and 1 where it is positive."""
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None) -> Tensor:
@@ -665,6 +673,12 @@ def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is positive infinity."""
 def isreal(input: Tensor) -> Tensor:
     """Whether the imaginary part of each element is zero."""
+def istft(input: Tensor, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, normalized: bool = False, onesided: bool | None = None, length: int | None = None, return_complex: bool = False) -> Tensor:
+    """The signal whose `stft` with these arguments is nearest to `input`, in least squares.
+
+    It is cut, or padded with zeros, to `length`. Each sample must be in a window that is not 0."""
+def kaiser_window(window_length: int, periodic: bool = True, beta: float = 12.0, **options: Unpack[Options]) -> Tensor:
+    """Kaiser's window, which narrows as `beta` grows."""
 def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product: a block of `other` for each element of `input`."""
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, axis: int = -1, keepdims: bool = False) -> ValuesAndIndices:
@@ -1043,6 +1057,12 @@ def std(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: b
     """The standard deviation over `dim`. The divisor is N - `correction` (default 1)."""
 def std_mean(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Sequence[Tensor] | None = None, axis: Any = None, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     """`std` and `mean`."""
+def stft(input: Tensor, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, pad_mode: str = 'reflect', normalized: bool = False, onesided: bool | None = None, return_complex: bool | None = None, align_to_window: bool | None = None) -> Tensor:
+    """The transform of each frame of `n_fft` samples, times `window`, as ([batch,] bins, frames).
+
+    Frames are `hop_length` apart, by default `n_fft // 4`. With `center`, the signal is padded so
+    that each is centred on its time. A real signal needs `return_complex`, and by default has only
+    the first `n_fft // 2 + 1` bins."""
 def sub(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`input - alpha * other`."""
 def sum(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:

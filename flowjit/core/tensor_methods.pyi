@@ -685,6 +685,10 @@ class TensorMethods(_Conversions):
         """Whether each element is positive infinity."""
     def isreal(self) -> Tensor:
         """Whether the imaginary part of each element is zero."""
+    def istft(self, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, normalized: bool = False, onesided: bool | None = None, length: int | None = None, return_complex: bool = False) -> Tensor:
+        """The signal whose `stft` with these arguments is nearest to `input`, in least squares.
+
+        It is cut, or padded with zeros, to `length`. Each sample must be in a window that is not 0."""
     def item(self) -> Number:
         """The only element, as a Python number."""
     def kron(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1119,6 +1123,12 @@ class TensorMethods(_Conversions):
         """`squeeze`, in place."""
     def std(self, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None, axis: Any = None, keepdims: bool = False) -> Tensor:
         """The standard deviation over `dim`. The divisor is N - `correction` (default 1)."""
+    def stft(self, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, pad_mode: str = 'reflect', normalized: bool = False, onesided: bool | None = None, return_complex: bool | None = None, align_to_window: bool | None = None) -> Tensor:
+        """The transform of each frame of `n_fft` samples, times `window`, as ([batch,] bins, frames).
+
+        Frames are `hop_length` apart, by default `n_fft // 4`. With `center`, the signal is padded so
+        that each is centred on its time. A real signal needs `return_complex`, and by default has only
+        the first `n_fft // 2 + 1` bins."""
     def sub(self, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
         """`input - alpha * other`."""
     def sub_(self, other: Operand, *, alpha: Number = 1) -> Tensor: ...

@@ -3,6 +3,11 @@
 LINES = """
 flowjit.ops.diff_trapezoid function cumulative_trapezoid diff gradient trapezoid trapz
 flowjit.ops.diff_trapezoid method diff
+flowjit.ops.fft.stft function istft stft
+flowjit.ops.fft.stft method istft stft
+flowjit.ops.fft.transforms kernels fft.fftn
+flowjit.ops.fft.windows function bartlett_window blackman_window hamming_window hann_window
+flowjit.ops.fft.windows function kaiser_window
 flowjit.ops.histogram function histogram histogramdd
 flowjit.ops.histogram method histogram
 flowjit.ops.in_place_functions function abs_ acos_ acosh_ addmv_ arccos_ arccosh_ arcsin_ arcsinh_

@@ -1,3 +1,5 @@
 """Signal processing, as in `torch.signal`."""
 
-__all__: list[str] = []
+from flowjit.signal import windows
+
+__all__ = ["windows"]
