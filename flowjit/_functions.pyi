@@ -7,7 +7,7 @@ from flowjit.core.composite import Ints, Tensors
 from flowjit.core.device import DeviceLike
 from flowjit.core.generator import Generator
 from flowjit.core.return_types import Histogram, HistogramDD, MantissaAndExponent, MinAndMax, QAndR, Reflections, SignAndLogarithm, SingularColumns, SolutionAndCoefficients, Unpacked, ValuesAndIndices
-from flowjit.core.tensor import Number, Operand, Size, Tensor
+from flowjit.core.tensor import AnyNumber, Number, Operand, Size, Tensor
 from flowjit.ir.dtypes import DType
 from numpy.typing import NDArray
 from typing import Any, Unpack, overload
@@ -214,9 +214,9 @@ def add(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None
     """`input + alpha * other`."""
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: AnyNumber = 1, out: Tensor | None = None) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: AnyNumber = 1, out: Tensor | None = None) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`."""
@@ -382,7 +382,7 @@ def conj_physical(input: Tensor) -> Tensor:
     """The same as `conj`."""
 def conj_physical_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`Tensor.conj_physical_`."""
-def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0, *, out: Tensor | None = None) -> Tensor:
+def constant_pad_nd(input: Tensor, pad: Ints, value: AnyNumber = 0, *, out: Tensor | None = None) -> Tensor:
     """`nn.functional.pad` with a constant."""
 def copysign(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The magnitude of `input` with the sign of `other`."""
@@ -523,7 +523,7 @@ def fliplr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def flipud(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`flip` of the first dimension."""
 def float_power(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input ** exponent`, in float64."""
+    """`input ** exponent`, in float64 or complex128."""
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds down to an integer."""
 def floor_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -697,7 +697,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand, *, out: Tensor | None = No
     """`input + weight * (end - input)`."""
 def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the absolute value of the gamma function."""
-def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
+def linspace(start: AnyNumber, end: AnyNumber, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`."""
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The natural logarithm."""
@@ -745,7 +745,7 @@ def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None)
     """The inverse of `sigmoid`. With `eps`, `input` is first clamped to [eps, 1 - eps]."""
 def logit_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`Tensor.logit_`."""
-def logspace(start: Number, end: Number, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
+def logspace(start: AnyNumber, end: AnyNumber, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
     """`base` to the power of each value of `linspace`."""
 @overload
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Tensor | None = None, keepdims: bool = False) -> Tensor:

@@ -30,8 +30,8 @@ def _as_tensors(actual: Any, expected: Any) -> tuple[Tensor, Tensor]:
     if _arguments.is_array(actual) and _arguments.is_array(expected):
         _arguments.tensor("assert_close", "actual", actual)
         _arguments.tensor("assert_close", "expected", expected)
-    numbers = _arguments.as_number(actual), _arguments.as_number(expected)
-    if None in numbers:
+    numbers = _arguments.as_operand(actual), _arguments.as_operand(expected)
+    if any(x is None or isinstance(x, Tensor) for x in numbers):
         given = " with ".join(map(_arguments.describe, (actual, expected)))
         raise TypeError(f"assert_close: cannot compare {given}")
     first, second = (_tensor(x, dtype=type(x)) for x in numbers)  # type: ignore[arg-type]
@@ -39,13 +39,14 @@ def _as_tensors(actual: Any, expected: Any) -> tuple[Tensor, Tensor]:
 
 
 def _values_differ(a: Tensor, b: Tensor, rtol: float, atol: float, equal_nan: bool) -> str | None:
-    exact = not (rtol or atol or a.is_floating_point())
-    wrong = a != b if exact else ~a.double().isclose(b.double(), rtol, atol, equal_nan)
+    exact = not (rtol or atol or a.dtype.is_differentiable)
+    x, y = (z.cdouble() if z.is_complex() else z.double() for z in (a, b))
+    wrong = a != b if exact else ~x.isclose(y, rtol, atol, equal_nan)
     if not (count := int(wrong.sum())):
         return None
-    gaps = (a.double() - b.double()).abs()
+    gaps = (x - y).abs()
     lines = ["Tensor-likes are not close!", "", f"Mismatched elements: {count} / {a.numel()}"]
-    ratios = gaps / b.double().abs()
+    ratios = gaps / y.abs()
     for kind, sizes, allowed in (("absolute", gaps, atol), ("relative", ratios, rtol)):
         size, place = sizes.where(wrong, -1).reshape(-1).max(0)
         index = tuple(map(int, _unravel_index(place, a.shape)))
@@ -99,7 +100,7 @@ def assert_close(
         ):
             if checked and own != wanted:
                 return f"The values for attribute {name!r} do not match: {own} != {wanted}."
-        loosest = max(_TOLERANCES.get(z.dtype, (0.0, 0.0)) for z in (x, y))
+        loosest = max(_TOLERANCES.get(z.dtype.real, (0.0, 0.0)) for z in (x, y))
         relative, absolute = loosest if rtol is None or atol is None else (rtol, atol)
         dtype = _promote_types(x.dtype, y.dtype)
         return _values_differ(x.to(dtype), y.to(x.device, dtype), relative, absolute, equal_nan)

@@ -26,6 +26,7 @@ from flowjit.ir.skeleton import map_leaves
 from flowjit.ir.verify import verify_function
 from flowjit.lowering.axes import StaticStrides, round_up
 from flowjit.lowering.target import Target
+from flowjit.lowering.unsigned import without_wide_unsigned
 
 
 class Schedule(Protocol):
@@ -45,7 +46,7 @@ class KernelVariant:
     def loops(self) -> Function:
         function = eliminate_dead_code(self.schedule.lower(self.body, self.target))
         verify_function(function, after=repr(self.schedule))
-        return function
+        return without_wide_unsigned(function)
 
     def describe(self) -> str:
         """Text that differs between any two variants, from which the cache makes an alias."""

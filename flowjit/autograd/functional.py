@@ -78,6 +78,8 @@ class _Call:
         return self.pulled(self.outputs, self.inputs, [None], True)
 
     def jacobians(self, y: Tensor, vectorize: bool) -> Any:
+        if y.is_complex():
+            raise RuntimeError(f"{self.op}: a result is {y.dtype.name}; return its view_as_real")
         if not (count := y.numel()):
             return _like(self.given, [zeros(x, y.shape + x.shape) for x in self.inputs])
         basis = eye(count, dtype=y.dtype, device=y.device).view(count, *y.shape)

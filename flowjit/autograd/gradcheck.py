@@ -13,6 +13,7 @@ from flowjit.core.grad_mode import enable_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F64
 from flowjit.ops.creation import tensor
+from flowjit.ops.shape.complex_views import view_as_real
 
 
 class GradcheckError(RuntimeError):
@@ -24,19 +25,24 @@ def _as_tuple(given: Any) -> tuple[Any, ...]:
 
 
 def _floats(returned: Any) -> list[Tensor]:
-    return [x for x in _as_tuple(returned) if isinstance(x, Tensor) and x.is_floating_point()]
+    return [x for x in _as_tuple(returned) if isinstance(x, Tensor) and x.dtype.is_differentiable]
+
+
+def _reals(tensor: Tensor) -> Tensor:
+    return view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def _flat(tensors: Sequence[Tensor]) -> NDArray[np.float64]:
-    return np.concatenate([[], *(x.numpy(force=True).astype(np.float64).ravel() for x in tensors)])
+    arrays = (_reals(x).numpy(force=True).astype(np.float64).ravel() for x in tensors)
+    return np.concatenate([[], *arrays])
 
 
 def _numerical_jacobian(
     evaluate: Callable[[], list[Tensor]], input: Tensor, eps: float
 ) -> list[NDArray[np.float64]]:
     """A row for each element of `input`, which is perturbed in place and then restored."""
-    rows, memory = [], input.data
-    for index in np.ndindex(*input.shape):
+    rows, memory = [], _reals(input.data)
+    for index in np.ndindex(*memory.shape):
         start, sides = memory[index].item(), []
         try:
             for step in (eps, -eps):
@@ -51,13 +57,13 @@ def _numerical_jacobian(
 def _analytical_jacobian(outputs: list[Tensor], inputs: list[Tensor]) -> list[NDArray[np.float64]]:
     """A column for each element of the outputs: its gradient, from backward."""
     columns = []
-    for output in outputs:
+    for output in map(_reals, outputs):
         for index in np.ndindex(*output.shape):
             if requires_grad(output):
                 found = grad(output[index], inputs, retain_graph=True, materialize_grads=True)
                 columns.append(_flat(found))
             else:
-                columns.append(np.zeros(sum(x.numel() for x in inputs)))
+                columns.append(np.zeros(sum(_reals(x).numel() for x in inputs)))
     return columns
 
 
@@ -71,12 +77,15 @@ def gradcheck(
     rtol: float = 1e-3,
     raise_exception: bool = True,
 ) -> bool:
-    """Whether backward gives the Jacobian of `func` at `inputs`, which should be float64."""
+    """Whether backward gives the Jacobian of `func` at `inputs`, which should be float64.
+
+    A complex number counts as its two parts.
+    """
     given = _as_tuple(inputs)
     differentiable = [x for x in given if requires_grad(x)]
     if not differentiable:
         raise ValueError("gradcheck: no input requires a gradient")
-    if any(x.dtype is not F64 for x in differentiable):
+    if any(x.dtype.real is not F64 for x in differentiable):
         warnings.warn("gradcheck: inputs that are not float64 are likely to fail", stacklevel=3)
     columns = _analytical_jacobian(_floats(func(*given)), differentiable)
     rows = [
@@ -97,6 +106,12 @@ def gradcheck(
     return not len(wrong)
 
 
+def _random_like(model: Tensor, rng: np.random.Generator) -> Tensor:
+    values: Any = rng.uniform(-1, 1, model.shape)
+    values = values + 1j * rng.uniform(-1, 1, model.shape) if model.is_complex() else values
+    return tensor(values, dtype=model.dtype, device=model.device, requires_grad=True)
+
+
 @enable_grad()
 def gradgradcheck(
     func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, **options: Any
@@ -105,11 +120,7 @@ def gradgradcheck(
     given = _as_tuple(inputs)
     if grad_outputs is None:
         rng = np.random.default_rng(0)
-        grad_outputs = [
-            tensor(rng.uniform(-1, 1, x.shape), dtype=x.dtype, device=x.device, requires_grad=True)
-            for x in _floats(func(*given))
-            if requires_grad(x)
-        ]
+        grad_outputs = [_random_like(x, rng) for x in _floats(func(*given)) if requires_grad(x)]
 
     def gradients(*values: Any) -> tuple[Tensor, ...]:
         arguments, grad_outputs = values[: len(given)], values[len(given) :]

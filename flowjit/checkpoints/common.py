@@ -51,7 +51,7 @@ class WalkLimits:
 
 
 def as_leaf(tensor: Tensor, requires_grad: bool, is_parameter: bool) -> Tensor:
-    if requires_grad and not tensor.is_floating_point():
+    if requires_grad and not tensor.dtype.is_differentiable:
         raise CheckpointError(f"a tensor of {tensor.dtype.name} cannot require a gradient")
     if is_parameter:
         return Parameter(tensor, requires_grad)

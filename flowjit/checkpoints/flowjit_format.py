@@ -28,8 +28,10 @@ from flowjit.core.tensor import Tensor
 from flowjit.core.transfer import readable
 from flowjit.errors import CheckpointError
 from flowjit.ir import dtypes
+from flowjit.ir.affine import row_major
 from flowjit.ops.interop import copy_pickle
 from flowjit.ops.parameter import Parameter
+from flowjit.ops.shape.complex_views import view_as_real
 
 VERSION = "2"
 _VERSION_KEY, _TREE_KEY = "flowjit.version", "flowjit.tree"
@@ -80,14 +82,18 @@ class _Encoder:
         for view, path, nodes in self.views.values():
             memory = memory_of.get(id(view), view)
             if (key := id(memory)) not in names:
+                # safetensors has no complex128, so that is stored as a view of its parts.
+                stored = view_as_real(memory) if memory.dtype is dtypes.C128 else memory
                 names[key] = self.store(
-                    memory, paths.get(key, path), "#memory" * (key not in paths)
+                    stored, paths.get(key, path), "#memory" * (key not in paths)
                 )
             for node in nodes:
                 node[0] = names[key]
                 if memory is not view:
                     offset = (view._address - memory._address) // view.itemsize
                     node[3]["view"] = [view.dtype.name, view.shape, view.stride(), offset]
+                elif view.dtype is dtypes.C128:
+                    node[3]["view"] = [view.dtype.name, view.shape, row_major(view.shape), 0]
 
     def attributes(self, owner: object, given: dict[str, Any], path: Keys) -> dict[str, Any]:
         for name, value in given.items():
@@ -181,7 +187,7 @@ class _Decoder:
             raise CheckpointError(f"the file is inconsistent: tensor {name!r} is a {found}")
         if "view" in details:
             kind, *geometry = details["view"]
-            if safetensors_io.CODES[kind] != self.file.codes[name]:
+            if safetensors_io.CODES.get(kind) != self.file.codes[name]:
                 found = found.view(-1).view(dtypes.by_name(kind))
             found = view_in(found, *geometry)
         self.tensors.append(leaf := as_leaf(found, requires_grad, is_parameter))

@@ -30,11 +30,12 @@ Values = Tensor | NDArray[Any]
 Bytes = NDArray[np.uint8]
 
 _HEADER_SUM, _TENSOR_SUMS = "flowjit.header_crc32", "flowjit.tensor_crc32"
-CODES = {
-    name: TensorSpec(dtype=name, shape=[0], data_ptr=0, data_len=0).dtype
-    for name in [*(dtype.name for dtype in dtypes.ALL), "uint16", "uint32", "uint64"]
+_DTYPES = {
+    TensorSpec(dtype=dtype.name, shape=[0], data_ptr=0, data_len=0).dtype: dtype
+    for dtype in dtypes.KNOWN
+    if dtype is not dtypes.C128  # The format lacks it.
 }
-_DTYPES = {CODES[dtype.name]: dtype for dtype in dtypes.ALL}
+CODES = {dtype.name: code for code, dtype in _DTYPES.items()}
 
 
 def _bytes(values: Values) -> Bytes:
@@ -159,8 +160,7 @@ class Reader:
 
     def tensor(self, name: str, saved_on: str) -> Tensor | placeholder.Placeholder:
         if (code := self.codes[name]) not in _DTYPES:
-            known = "".join(f" ({kind})" for kind, x in CODES.items() if x == code)
-            return placeholder.for_tensor(code + known)
+            return placeholder.for_tensor(code)
         array = self.array(name)
         return self.relocate(
             tensor_over(_bytes(array), layout(_DTYPES[code], array.shape)), saved_on

@@ -33,7 +33,7 @@ _STORAGES = {
     "QUInt8": ("quint8", 1), "QInt32": ("qint32", 4), "QUInt4x2": ("quint4x2", 1),
     "QUInt2x4": ("quint2x4", 1),
 }  # fmt: skip
-_DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
+_DTYPES = {dtype.name: dtype for dtype in dtypes.KNOWN}
 _ANY_DTYPE = re.compile(r"torch\.(bool|(q?u?int|b?float|complex|bits)\d\w*)")
 _OLD_TENSOR = re.compile(r"torch\.(cuda\.)?(Byte|Char|Short|Int|Long|Half|Float|Double)Tensor")
 _PARAMETER, _VARIABLE = "torch.nn.parameter.Parameter", "torch.autograd.variable.Variable"

@@ -146,7 +146,7 @@ def integer(op: str, name: str, value: Any) -> int:
     if type(value) is int or number_type(value) is int:
         return value  # type: ignore[no-any-return]
     if isinstance(value, Tensor):
-        acceptable = value.ndim == 0 and value.dtype in dtypes.INTEGERS
+        acceptable = value.ndim == 0 and value.dtype.kind in ("int", "uint")
     else:
         acceptable = isinstance(value, int | np.integer) and not isinstance(value, bool)
     if not acceptable:

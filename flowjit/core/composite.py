@@ -44,8 +44,9 @@ def _tensors(op: str, name: str, value: object) -> tuple[Tensor, ...]:
 _CHECKS: dict[str, tuple[Check, set[type]]] = {
     "Tensor": (arguments.tensor, {Tensor}),
     "Tensors": (_tensors, set()),
-    "Operand": (arguments.operand, {Tensor, bool, int, float}),
+    "Operand": (arguments.operand, {Tensor, bool, int, float, complex}),
     "Number": (arguments.number, {bool, int, float}),
+    "AnyNumber": (arguments.scalar, {bool, int, float, complex}),
     "float": (lambda op, name, value: arguments.number(op, name, value) * 1.0, {float}),
     "int": (arguments.integer, {int}),
     "Ints": (arguments.integers, set()),

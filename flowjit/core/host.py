@@ -266,7 +266,10 @@ def from_data(op: str, data: Any, dtype: DType | None = None, place: str = "cpu"
     if isinstance(data, bool | int | float | complex | list | tuple | range):
         with np.errstate(over="ignore"):
             array = _cast_literals(op, array, dtype or _infer_dtype(op, array, kinds))
-    elif dtype is not None and array.dtype.kind == "u" and array.dtype.itemsize > 1:
+    elif (
+        dtype is not None and array.dtype.kind == "u" and dtype in dtypes.ALL and array.itemsize > 1
+    ):
+        # NumPy casts, since no kernel for these types is precompiled.
         if array.size and array.max() >= 2**63 and not dtype.is_floating_point:
             raise InvalidError(f"{op}: element {array.max()} does not fit in {dtype.name}")
         array = array.astype(np.float64 if dtype.is_floating_point else np.int64)

@@ -18,6 +18,7 @@ from flowjit.ir.dtypes import (
     HALVES,
     I16,
     I64,
+    U8,
     WIDE_UNSIGNED,
     DType,
     complex_type,
@@ -109,7 +110,9 @@ def convert(operand: Value, dtype: DType) -> Value:
 
 
 def require_dtype(op: str, dtype: DType, supported: Sequence[DType]) -> None:
-    if dtype not in supported:
+    """An op that takes uint8 and int64 takes the unsigned types between them too."""
+    is_implied = dtype in WIDE_UNSIGNED and U8 in supported and I64 in supported
+    if dtype not in supported and not is_implied:
         names = ", ".join(x.name for x in supported)
         raise NotImplementedError(f"{op}: not defined for {dtype.name}; it takes {names}")
 

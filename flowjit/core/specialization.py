@@ -23,6 +23,9 @@ from flowjit.ir import affine, sizes
 from flowjit.ir import graph as g
 from flowjit.ir.cached_property import cached_property
 from flowjit.ir.dtypes import ALL
+from flowjit.ir.fusion import fuse_program
+from flowjit.ir.fusion.limits import CPU_LIMITS, GPU_LIMITS
+from flowjit.ir.fusion.sibling import fuse_siblings
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.kernel import Program
 from flowjit.ir.module import Call, Callee, NumberInput, Operand, Source, Variable, View
@@ -113,7 +116,8 @@ class Lowering:
                 self._batch()
         except LayoutError as error:
             raise error.of(op.name) from None
-        if any(x.dtype.is_complex for x in self.graph.values) or given:
+        self.is_split = bool(given) or any(x.dtype.is_complex for x in self.graph.values)
+        if self.is_split:
             from flowjit.ir.passes.split_complex import split_complex  # Start-up time counts.
 
             self.graph = split_complex(self.graph)
@@ -175,7 +179,11 @@ class Lowering:
     def program(self) -> Program:
         inputs = {k: x.lowered.strides for k, x in self.inputs.items()}
         program = to_kernels(self.graph, inputs, tuple(x.lowered.strides for x in self.outputs))
-        if not self.op.precompile:
+        if self.is_split and not self.graph.checks and not self.op.placed_by_caller:
+            # One kernel then stores both parts of a result.
+            limits = CPU_LIMITS if self.device == "cpu" else GPU_LIMITS
+            program = fuse_program(program, limits, [fuse_siblings])
+        if not (self.op.precompile or self.is_split):
             return program
         # No precompiled variant covers it, so it may as well get code for its exact strides.
         kernels = tuple(replace(x, ops=(self.op.name,)) for x in program.kernels)

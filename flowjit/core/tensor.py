@@ -32,6 +32,7 @@ else:
 
 
 Number: TypeAlias = bool | int | float
+AnyNumber: TypeAlias = Number | complex
 Operand: TypeAlias = "Tensor | Number"
 
 

@@ -8,7 +8,7 @@ from flowjit.core.device import DeviceLike
 from flowjit.core.generator import Generator
 from flowjit.core.node import Node, RemovableHandle
 from flowjit.core.return_types import Histogram, MantissaAndExponent, MinAndMax, QAndR, Reflections, SignAndLogarithm, SingularColumns, SolutionAndCoefficients, ValuesAndIndices
-from flowjit.core.tensor import Number, Operand, Tensor
+from flowjit.core.tensor import AnyNumber, Number, Operand, Tensor
 from flowjit.ir.dtypes import DType
 from numpy.typing import NDArray
 from typing import Any, NoReturn, Unpack, overload
@@ -145,12 +145,12 @@ class TensorMethods(_Conversions):
         """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
     def addbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
         """`addbmm`, in place."""
-    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: AnyNumber = 1, out: Tensor | None = None) -> Tensor:
         """`input + value * tensor1 / tensor2`."""
-    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor: ...
-    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Tensor | None = None) -> Tensor:
+    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: AnyNumber = 1) -> Tensor: ...
+    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: AnyNumber = 1, out: Tensor | None = None) -> Tensor:
         """`input + value * tensor1 * tensor2`."""
-    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor: ...
+    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: AnyNumber = 1) -> Tensor: ...
     def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
         """`beta * input + alpha * mm(mat1, mat2)`."""
     def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
@@ -468,7 +468,7 @@ class TensorMethods(_Conversions):
     def flipud(self, *, out: Tensor | None = None) -> Tensor:
         """`flip` of the first dimension."""
     def float_power(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
-        """`input ** exponent`, in float64."""
+        """`input ** exponent`, in float64 or complex128."""
     def float_power_(self, exponent: Operand) -> Tensor:
         """`float_power`, in place. The tensor must have the result's dtype."""
     def floor(self, *, out: Tensor | None = None) -> Tensor:

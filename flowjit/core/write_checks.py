@@ -1,11 +1,13 @@
 """What in-place ops and `out=` check before they write to a tensor."""
 
+import warnings
+
 from flowjit.core import promotion
 from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor
-from flowjit.ir.dtypes import DType
+from flowjit.ir.dtypes import BOOL, DType
 from flowjit.runtime.array import READ_ONLY, Layout
 
 
@@ -36,6 +38,13 @@ def check_cast(op: str, result: DType, target: DType, exact: bool = False) -> No
         raise RuntimeError(
             f"{op}: a {result.name} result cannot be written to a {target.name} tensor"
         )
+
+
+def warn_if_real(dtype: DType) -> None:
+    """Call this before complex values are cast to `dtype`."""
+    if not dtype.is_complex and dtype is not BOOL:
+        text = f"casting complex values to {dtype.name} discards the imaginary part"
+        warnings.warn(text, stacklevel=4)
 
 
 def check_same_shape(op: str, result: tuple[int, ...], target: tuple[int, ...]) -> None:

@@ -59,7 +59,8 @@ def _kind(kind: type, /, fixed: dict[str, Any] | None = None, **fields: Field) -
 DTYPE = named("a dtype", {
     "bool": dtypes.BOOL, "uint8": dtypes.U8, "int8": dtypes.I8, "int16": dtypes.I16,
     "int32": dtypes.I32, "int64": dtypes.I64, "float16": dtypes.F16, "bfloat16": dtypes.BF16,
-    "float32": dtypes.F32, "float64": dtypes.F64,
+    "float32": dtypes.F32, "float64": dtypes.F64, "uint16": dtypes.U16, "uint32": dtypes.U32,
+    "uint64": dtypes.U64,
 })  # fmt: skip
 
 # Sizes.

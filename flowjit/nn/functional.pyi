@@ -1,7 +1,7 @@
 # Generated from the ops' definitions by `make stubs`. Do not edit.
 # mypy: disable-error-code="misc, override, overload-overlap"
 from flowjit.core.composite import Ints
-from flowjit.core.tensor import Number, Tensor
+from flowjit.core.tensor import AnyNumber, Number, Tensor
 from flowjit.ir.dtypes import DType
 from typing import Any, overload
 
@@ -95,7 +95,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = 1, eps: float = 
     """Divides `input` by its `p`-norm along `dim`, or by `eps` if that is greater."""
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """The one-hot encoding of class indices, along a new last dimension."""
-def pad(input: Tensor, pad: Ints, mode: str = 'constant', value: Number | None = None, *, out: Tensor | None = None) -> Tensor:
+def pad(input: Tensor, pad: Ints, mode: str = 'constant', value: AnyNumber | None = None, *, out: Tensor | None = None) -> Tensor:
     """Pads dimensions by (before, after) pairs, last dimension first. Negative amounts crop."""
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-06, keepdim: bool = False, *, keepdims: bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""

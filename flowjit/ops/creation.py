@@ -22,10 +22,10 @@ from flowjit.core.modes import active_modes, is_exporting
 from flowjit.core.op import FILL, Op, deliver, writing
 from flowjit.core.promotion import default_float, strides_in
 from flowjit.core.registry import public
-from flowjit.core.tensor import Number, Operand, Size, Tensor, new_tensor, rebind
+from flowjit.core.tensor import AnyNumber, Number, Operand, Size, Tensor, new_tensor, rebind
 from flowjit.core.vjp import NOT_IMPLEMENTED
 from flowjit.ir import build
-from flowjit.ir.dtypes import BOOL, F64, I64, NUMBERS, DType, complex_type
+from flowjit.ir.dtypes import BOOL, C128, F64, I64, NUMBERS, DType, complex_type
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, cast, select
 from flowjit.ops.interop.dlpack import from_cuda_array
@@ -117,7 +117,7 @@ def ones(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     return _fill("ones", allocate_sized("ones", sizes, size, options), 1, options)
 
 
-def _dtype_for(*numbers: complex) -> DType:
+def _dtype_for(*numbers: AnyNumber) -> DType:
     kinds = set(map(arguments.number_type, numbers))
     if complex in kinds:
         return complex_type(default_float())
@@ -242,29 +242,39 @@ def _define_linspace(target: Value, start: Value, end: Value) -> Graph:
 _linspace = Op("linspace", _define_linspace, vjp=NOT_IMPLEMENTED)
 
 
-def _ends_for(result: Tensor, start: Number, end: Number) -> tuple[Number, Number]:
+def _ends_for(result: Tensor, start: AnyNumber, end: AnyNumber) -> tuple[Any, Any]:
     """For an integer result, PyTorch truncates `start` and `end` first."""
-    if result.is_floating_point():
+    if complex in (type(start), type(end)) and not result.is_complex():
+        raise InvalidError(f"{result.dtype.name} cannot hold values from {start} to {end}")
+    if result.dtype.is_differentiable:
         return start, end
     to_integer = partial(arguments.element, "linspace", of=I64)
     return to_integer(start, name="start"), to_integer(end, name="end")
 
 
 @composite("function", NUMBERS, lambda f, t: [f(2, 38, 37, dtype=t.dtype, device=t.device)])
-def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
+def linspace(start: AnyNumber, end: AnyNumber, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`."""
-    result = allocate("linspace", arguments.shape("linspace", [steps]), default_float(), options)
-    return finish("linspace", _linspace.run((), result, *_ends_for(result, start, end)), options)
+    shape = arguments.shape("linspace", [steps])
+    result = allocate("linspace", shape, _dtype_for(start, end, 0.0), options)
+    first, last = _ends_for(result, start, end)
+    if result.is_complex():
+        _linspace.run((), result.real, complex(first).real, complex(last).real)
+        _linspace.run((), result.imag, complex(first).imag, complex(last).imag)
+    else:
+        _linspace.run((), result, first, last)
+    return finish("linspace", result, options)
 
 
 @composite("function")
 def logspace(
-    start: Number, end: Number, steps: int, base: float = 10.0, **options: Unpack[Options]
+    start: AnyNumber, end: AnyNumber, steps: int, base: float = 10.0, **options: Unpack[Options]
 ) -> Tensor:
     """`base` to the power of each value of `linspace`."""
-    model = allocate("logspace", (), default_float(), options)
+    model = allocate("logspace", (), _dtype_for(start, end, 0.0), options)
     arguments.require_range("steps", steps, 0)
-    exponents = linspace(*_ends_for(model, start, end), steps, dtype=F64, device=model.device)
+    wide = C128 if model.is_complex() else F64
+    exponents = linspace(*_ends_for(model, start, end), steps, dtype=wide, device=model.device)
     return finish("logspace", (base**exponents).to(model.dtype), options)
 
 

@@ -154,14 +154,22 @@ def _roots(z: Expr) -> tuple[Expr, Expr, Expr, Expr]:
     return real(below), imag(below), real(above), imag(above)
 
 
+def _asinh_of_cross(a: Expr, b: Expr, c: Expr, d: Expr) -> Expr:
+    """asinh(ab - cd), which is finite even where its argument overflows."""
+    half = 0.5 * a * b - 0.5 * c * d
+    is_large = abs(half) > 2.0**30
+    rest = copysign(select(is_large, LOG_2, const(a.dtype, 0)), half)
+    return exponential.asinh(select(is_large, half, a * b - c * d)) + rest
+
+
 def asin(z: Expr) -> Expr:
     a, b, c, d = _roots(z)
-    return complex_(trigonometric.atan2(real(z), a * c - b * d), exponential.asinh(a * d - b * c))
+    return complex_(trigonometric.atan2(real(z), a * c - b * d), _asinh_of_cross(a, d, b, c))
 
 
 def acos(z: Expr) -> Expr:
     a, b, c, d = _roots(z)
-    return complex_(2.0 * trigonometric.atan2(a, c), exponential.asinh(c * b - d * a))
+    return complex_(2.0 * trigonometric.atan2(a, c), _asinh_of_cross(c, b, d, a))
 
 
 def asinh(z: Expr) -> Expr:

@@ -7,7 +7,7 @@ import numpy as np
 
 from flowjit.ir import scalar
 from flowjit.ir.combiners import Combiner
-from flowjit.ir.dtypes import BOOL, HALVES, U8, DType, to_numpy
+from flowjit.ir.dtypes import BOOL, HALVES, U64, DType, to_numpy
 from flowjit.ir.scalar import Expr
 
 Array = Any
@@ -60,9 +60,12 @@ def cast(value: Array, dtype: DType) -> Array:
     if dtype in HALVES or value.dtype.name in ("float16", "bfloat16"):
         value = value.astype(np.float32)
     if value.dtype.kind == "f" and dtype.kind in ("int", "uint"):
-        wide = np.int64 if dtype.bits == 64 or dtype is U8 else np.int32
+        wide = np.int64 if dtype.bits == 64 or dtype.kind == "uint" else np.int32
         least = np.iinfo(wide).min
+        is_high = (value >= 2.0**63) & (dtype is U64)
+        value = np.where(is_high, value - 2.0**63, value)
         value = np.where(np.abs(value) < -float(least), value, float(least)).astype(wide)
+        value = np.where(is_high, value ^ least, value)
     return value != 0 if dtype is BOOL else value.astype(to_numpy(dtype))
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from flowjit.ir.dtypes import BOOL, F64, U8, DType, same_size_integer, to_numpy
+from flowjit.ir.dtypes import BOOL, F64, DType, same_size_integer, to_numpy
 from flowjit.ir.graph import Shape
 from flowjit.ir.interpreter.scalar import cast
 from flowjit.ir.scalar import Number
@@ -20,7 +20,7 @@ INDEX = DType("index", "index", "int", 8)
 
 def element_type(dtype: DType) -> str:
     """MLIR's integers have no sign. The ops say how they are read."""
-    return {BOOL: "i1", U8: "i8"}.get(dtype, dtype.short)
+    return "i1" if dtype is BOOL else f"i{dtype.bits}" if dtype.kind == "uint" else dtype.short
 
 
 class Scalar(NamedTuple):

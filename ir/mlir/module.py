@@ -11,7 +11,7 @@ from functools import partial
 from flowjit.ir import affine, combiners
 from flowjit.ir import graph as g
 from flowjit.ir import module as m
-from flowjit.ir.dtypes import BOOL, F64, I64, U8
+from flowjit.ir.dtypes import BOOL, F64, I64
 from flowjit.ir.loops import Routine
 from flowjit.ir.mlir import lazy, loops, scalar, shapes
 from flowjit.ir.mlir.builder import (
@@ -59,7 +59,7 @@ def _integers(module: Module) -> set[NumberInput]:
 
 
 def _attributes(value: Value, **texts: str) -> str:
-    texts |= {"dtype": "uint8"} if value.dtype is U8 else {}
+    texts |= {"dtype": value.dtype.name} if value.dtype.kind == "uint" else {}
     pairs = ", ".join(f"flowjit.{key} = {string(text)}" for key, text in texts.items())
     return f" {{{pairs}}}" if pairs else ""
 

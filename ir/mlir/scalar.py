@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from flowjit.ir.dtypes import BOOL, F32, F64, HALVES, I32, I64, U8, DType
+from flowjit.ir.dtypes import BOOL, F32, F64, HALVES, I32, I64, U8, U64, DType
 from flowjit.ir.mlir.builder import INDEX, Builder, Scalar, element_type, names
 from flowjit.ir.mlir.polynomial import Polynomial, Size, is_float
 from flowjit.ir.scalar import COMPARISONS, Expr, IRError, walk
@@ -54,10 +54,13 @@ def apply(b: Builder, op: str, *args: Scalar, hint: str = "") -> Scalar:
     elif op == "mul_high":
         kinds = [last, last]
         return b.define(kinds, f"arith.mului_extended {names(args)} : {last.type}")[1]
-    elif op == "abs" and dtype is U8:
+    elif op == "abs" and dtype.kind == "uint":
         return last
-    elif op == "pow" and dtype is U8:  # `math.ipowi` would take a large exponent for negative.
-        return cast(b, apply(b, op, *(cast(b, x, I32) for x in args)), U8)
+    elif op == "pow" and dtype.kind == "uint":
+        if dtype is U64:
+            raise NotImplementedError("MLIR has no power of uint64")
+        wide = I32 if dtype is U8 else I64  # `math.ipowi` would take a large exponent for negative.
+        return cast(b, apply(b, op, *(cast(b, x, wide) for x in args)), dtype)
     else:
         text = _INTEGER[op].format("s" if dtype.is_signed else "u")
     kind = Scalar("", BOOL if op in COMPARISONS else dtype)
@@ -89,8 +92,12 @@ def cast(b: Builder, x: Scalar, dtype: DType) -> Scalar:
         return _convert(b, widening if source.kind == "float" else f"{sign}itofp", x, dtype)
     if source.kind != "float":
         return _convert(b, f"ext{sign}i" if is_wider else "trunci", x, dtype)
+    if dtype is U64:
+        top = b.constant(2.0**63, source)
+        high = apply(b, "xor", cast(b, apply(b, "sub", x, top), I64), b.constant(-(2**63), I64))
+        return cast(b, apply(b, "select", apply(b, "le", top, x), high, cast(b, x, I64)), U64)
     # Out of range, `fptosi` gives poison, and flowjit the least integer.
-    wide = I64 if dtype in (I64, U8) else I32
+    wide = I64 if dtype is I64 or dtype.kind == "uint" else I32
     limit = 2 ** (wide.bits - 1)
     fits = apply(b, "lt", apply(b, "abs", x), b.constant(float(limit), source))
     whole = apply(b, "select", fits, _convert(b, "fptosi", x, wide), b.constant(-limit, wide))

@@ -256,12 +256,11 @@ def test_only_the_use_of_a_tensor_that_we_lack_fails(form):
         odd = {
             "complex64": torch.ones(2, dtype=torch.complex64).conj(),
             "negated": torch.ones(2)._neg_view(),
-            "uint16": torch.ones(2, dtype=torch.uint16),
             "float8_e4m3fn": torch.nn.Parameter(torch.ones(2, dtype=torch.float8_e4m3fn)),
             "qint8": torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8),
             "sparse": torch.eye(2).to_sparse(),
             "meta": torch.ones(2, device="meta"),
-            "complex128": torch.complex128,
+            "complex32": torch.complex32,
         }
         file = saved(odd | {"w": torch.arange(3.0)}, **form)
     found = flow.load(file)
@@ -396,6 +395,7 @@ def test_a_namespace_that_was_filled_from_a_configuration_module():
 
 
 def test_load_state_dict_names_the_key_of_a_placeholder():
-    state = flow.load(saved({"weight": torch.ones(1, 1), "bias": torch.ones(1).cfloat()}))
-    with pytest.raises(RuntimeError, match="bias must be a Tensor.*placeholder for a complex64"):
+    bias = torch.ones(1, dtype=torch.float8_e5m2)
+    state = flow.load(saved({"weight": torch.ones(1, 1), "bias": bias}))
+    with pytest.raises(RuntimeError, match="bias must be a Tensor.*placeholder for a float8_e5m2"):
         flow.nn.Linear(1, 1).load_state_dict(state)

@@ -21,8 +21,8 @@ from flowjit.core.registry import Samples, public
 from flowjit.core.replay import replayed
 from flowjit.core.tensor import Operand, Tensor, view_of
 from flowjit.core.vjp import Vjp
-from flowjit.core.write_checks import check_writable
-from flowjit.ir.dtypes import ALL, BOOL, F32, FLOATS, HALVES, I32, I64, DType
+from flowjit.core.write_checks import check_writable, warn_if_real
+from flowjit.ir.dtypes import ALL, BOOL, F32, HALVES, I32, I64, DType
 from flowjit.ops.index import parse
 from flowjit.ops.index.advanced import Selection, select_by_mask, selection, take
 from flowjit.ops.index.parse import ArrayIndex
@@ -88,7 +88,7 @@ def getitem(self: Tensor, index: Any) -> Tensor:
         row._storage, row._layout = self._storage, layout.row
         position = index + extent if index < 0 else index
         row._offset = self._offset + position * layout.strides[0] * layout.dtype.itemsize
-        if layout.dtype in FLOATS:
+        if layout.dtype.is_differentiable:
             register_view(row, self)
         return row
     given = index._layout if isinstance(index, Tensor) else None
@@ -140,9 +140,11 @@ def _as_value(value: Any, dtype: DType, place: str) -> Operand:
     if isinstance(value, list | tuple | range | np.ndarray):
         return from_data("setitem", value, dtype, place)
     if isinstance(value, Tensor):
+        if value._layout.dtype.is_complex:
+            warn_if_real(dtype)
         return value
     if arguments.is_array(value):
-        raise arguments.wrong_type("setitem", "value", "a Tensor or a real number", value)
+        raise arguments.wrong_type("setitem", "value", "a Tensor or a number", value)
     # Unlike `fill_`, assignment lets a number overflow to infinity in a half.
     return fill_value("setitem", value, F32 if dtype in HALVES else dtype)
 

@@ -13,7 +13,7 @@ from flowjit.core.host import from_data, parse, share_array
 from flowjit.core.modes import active_modes, is_exporting
 from flowjit.core.tensor import Tensor, view_of
 from flowjit.core.views import track_view, view_op
-from flowjit.ir.dtypes import BOOL, U8
+from flowjit.ir.dtypes import BOOL, U8, WIDE_UNSIGNED
 from flowjit.ir.sizes import Symbolic, has_symbols
 from flowjit.runtime.array import MAX_DIMENSIONS, LayoutError
 
@@ -83,7 +83,7 @@ def _normalized(item: Any, place: str, keeps_tensor: bool) -> Any:
     dtype = item._layout.dtype
     if dtype is U8:
         raise _index_error("a uint8 index could be a mask or positions; use .bool() or .long()")
-    if dtype.is_differentiable:
+    if dtype.is_differentiable or dtype in WIDE_UNSIGNED:
         raise _not_an_index(item)
     if not item._layout.shape and dtype is not BOOL and not keeps_tensor:
         return item.item()

@@ -23,7 +23,7 @@ from flowjit.core.tensor import Number, Operand, Tensor, view_of
 from flowjit.core.vjp import Vjp
 from flowjit.core.write_checks import check_writable
 from flowjit.ir import build
-from flowjit.ir.dtypes import ALL, BOOL, HALVES, compute_type, value_range
+from flowjit.ir.dtypes import ALL, BOOL, HALVES, WIDE_UNSIGNED, compute_type, value_range
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import ScatterMode
 from flowjit.ops.index.gather import (
@@ -101,6 +101,11 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 
 def _define_reduce(table: Value, index: Value, values: Value, dim: int, op: ScatterMode) -> Graph:
+    if table.dtype in WIDE_UNSIGNED and op in (
+        "min",
+        "max",
+    ):  # A GPU's atomics take them as signed.
+        raise NotImplementedError(f"scatter_reduce: a{op} is not defined for {table.dtype.name}")
     positions, checks = broadcast_index(table, index, dim, trusted=False)
     wide, more = (promotion.convert(x, compute_type(table.dtype)) for x in (table, values))
     result = build.scatter(wide, dim, positions, more, True, op)

@@ -28,7 +28,7 @@ from flowjit.runtime.array import Layout
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.storage import Storage
 
-_WIDEST_ELEMENT = 8
+_WIDEST_ELEMENT = 16
 
 
 class View(NamedTuple):
@@ -108,7 +108,8 @@ class _Block:
         return sys.getrefcount(storage) <= len(ours) + (self.storage is not None) + 2
 
     def mask(self, view: View) -> NDArray[Any]:
-        layout, size = view.layout, view.layout.dtype.itemsize
+        layout = view.layout.lowered
+        size = layout.dtype.itemsize
         strides = [stride * size for stride in layout.strides]
         return np.ndarray(layout.shape, f"u{size}", self.written, view.offset - self.start, strides)
 
@@ -119,7 +120,11 @@ class _Block:
 
 
 def _bits(tensor: Tensor) -> NDArray[Any]:
-    return host.array_of(tensor).view(f"u{tensor.itemsize}")
+    """In the shape of its lowered layout."""
+    array = host.array_of(tensor)
+    return (array[..., None] if tensor.is_complex() else array).view(
+        f"u{tensor.dtype.real.itemsize}"
+    )
 
 
 def _point(tensor: Tensor, at: Tensor) -> None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from flowjit.core.op import Op, zero
-from flowjit.core.pointwise import TypeRules, pointwise, unary
+from flowjit.core.pointwise import HOLOMORPHIC, TypeRules, pointwise, unary
 from flowjit.core.registry import Examples, Samples
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import FLOATS, NUMBERS
-from flowjit.ir.scalar import Expr, apply, maximum, select
+from flowjit.ir.scalar import Expr, apply, maximum, real, select
 
-_GRADIENT = TypeRules(FLOATS, precise_scalars=True)
+_GRADIENT = TypeRules(FLOATS, precise_scalars=True, on_complex="conjugated")
 
 _relu_backward: Op = pointwise(
     "relu",
@@ -68,7 +68,7 @@ def relu(x: Expr) -> Expr:
 
 
 @unary(
-    TypeRules(floating=True),
+    HOLOMORPHIC,
     examples=_examples(_sigmoid_backward),
     aliases="special.expit functional.sigmoid",
     x=lambda grad, result: _sigmoid_backward.run((), grad, result),
@@ -76,12 +76,13 @@ def relu(x: Expr) -> Expr:
 def sigmoid(x: Expr) -> Expr:
     """`1 / (1 + exp(-input))`."""
     # In this form nothing overflows, so results far below 1 keep their precision.
-    small = apply("exp", -abs(x))
-    return select(x < 0.0, small, 1.0) / (1.0 + small)
+    is_low = (real(x) if x.dtype.is_complex else x) < 0.0
+    small = apply("exp", select(is_low, x, -x) if x.dtype.is_complex else -abs(x))
+    return select(is_low, small, 1.0) / (1.0 + small)
 
 
 @unary(
-    TypeRules(floating=True),
+    HOLOMORPHIC,
     examples=_examples(_tanh_backward),
     aliases="functional.tanh",
     x=lambda grad, result: _tanh_backward.run((), grad, result),

@@ -28,7 +28,7 @@ from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.core.vjp import same
 from flowjit.ir import scalar
-from flowjit.ir.dtypes import ALL, BOOL, INTEGERS, NUMBERS
+from flowjit.ir.dtypes import ALL, BOOL, NUMBERS
 from flowjit.ir.formulas import complex_math
 from flowjit.ir.graph import Scalar, Value
 from flowjit.ir.scalar import Expr, apply, cast, const, eq, ne, select
@@ -362,7 +362,7 @@ def _power(input: Operand, exponent: Operand) -> Binary:
     is_int = type(exponent) is int or arguments.number_type(exponent) is int
     if is_int and exponent < 0 and not input.dtype.is_differentiable:
         raise RuntimeError(f"pow: integers cannot be raised to the negative power {exponent}")
-    if is_int and input.dtype in INTEGERS:
+    if is_int and input.dtype.kind in ("int", "uint"):
         arguments.element("pow", exponent, input.dtype, "exponent")
     return general_pow if varies(exponent) else _FIXED_POWERS.get(exponent, general_pow)
 

@@ -14,6 +14,7 @@ from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import ALL, BOOL, FLOATS
 from flowjit.ir.formulas.basic import is_nan
 from flowjit.ir.scalar import Expr, eq, maximum, minimum, select
+from flowjit.ops.pointwise.complex_parts import from_parts
 
 _clamp_min = pointwise(
     "clamp",
@@ -105,6 +106,8 @@ def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replaces NaN and the infinities: by default with 0 and the most extreme finite numbers."""
+    if input.is_complex():
+        return from_parts(*(nan_to_num(x, nan, posinf, neginf) for x in (input.real, input.imag)))
     if not input.is_floating_point():
         return input
     largest = arguments.LARGEST_FINITE[input.dtype]

@@ -11,7 +11,7 @@ from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir import build
 from flowjit.ir.dtypes import BOOL, F32, F64, FLOATS, I32, compute_type
-from flowjit.ir.formulas import basic, exponential
+from flowjit.ir.formulas import basic, complex_math, exponential
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, bitcast, cast, const, eq, ne, select
 
@@ -44,12 +44,14 @@ def nextafter(x: Expr, y: Expr) -> Expr:
 
 
 @binary(
-    TypeRules(floating=True, numbers="neither"),
+    TypeRules(floating=True, numbers="neither", on_complex="conjugated"),
     x=lambda grad, n: grad.ldexp(n),
     n=lambda grad, result: grad * result * exponential.LOG_2,
 )
 def ldexp(x: Expr, n: Expr) -> Expr:
     """`input * 2 ** other`."""
+    if x.dtype.is_complex:
+        return x * complex_math.exp2(n)
     whole = basic.round_even(n)
     part = select(eq(n, whole), 1.0, basic.exp((n - whole) * exponential.LOG_2))
     return select(basic.is_infinite(n), x * basic.exp(n), basic.ldexp(x * part, whole))
@@ -85,10 +87,11 @@ def frexp(input: Tensor) -> MantissaAndExponent:
 
 @composite("function method out")
 def float_power(input: Operand, exponent: Operand) -> Tensor:
-    """`input ** exponent`, in float64."""
+    """`input ** exponent`, in float64 or complex128."""
     if not isinstance(input, Tensor) and not isinstance(exponent, Tensor):
         raise TypeError("input or exponent must be a Tensor")
-    base, power = (x.double() if isinstance(x, Tensor) else float(x) for x in (input, exponent))
+    wide = promotion.promote_types(promotion.result_type(input, exponent), F64)
+    base, power = (x.to(wide) if isinstance(x, Tensor) else x * 1.0 for x in (input, exponent))
     result: Tensor = base**power
     return result
 

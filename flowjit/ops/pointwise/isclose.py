@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import inf
 
 from flowjit.core import promotion
@@ -13,27 +14,30 @@ from flowjit.core.vjp import NO_GRADIENT
 from flowjit.ir import build
 from flowjit.ir.dtypes import ALL, compute_type
 from flowjit.ir.formulas.basic import is_nan
+from flowjit.ir.formulas.complex_math import modulus
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr, cast, eq
 
 
 def _define_isclose(input: Value, other: Value, rtol: Value, atol: Value, nans: Value) -> Value:
     promotion.common_shape("isclose", input.shape, other.shape)
-    real = compute_type(input.dtype if input.dtype.is_floating_point else promotion.default_float())
+    is_exact = not input.dtype.is_differentiable
+    size: Callable[[Expr], Expr] = modulus if input.dtype.is_complex else abs
+    wide = compute_type(promotion.default_float() if is_exact else input.dtype)
 
     def close(x: Expr, y: Expr, relative: Expr, absolute: Expr, equal_nan: Expr) -> Expr:
-        a, b = cast(x, real), cast(y, real)
-        same = eq(a, b) if x.dtype.is_floating_point else eq(x, y)
-        near = (abs(a - b) <= absolute + abs(relative * b)) & (abs(a - b) < inf)
-        if not x.dtype.is_floating_point:  # Unequal integers may round to the same float.
+        a, b = cast(x, wide), cast(y, wide)
+        same = eq(x, y) if is_exact else eq(a, b)
+        near = (size(a - b) <= absolute + size(cast(relative, wide) * b)) & (size(a - b) < inf)
+        if is_exact:  # Unequal integers may round to the same float.
             near = near & (absolute + relative > 0.0)
         return same | near | (equal_nan & is_nan(a) & is_nan(b))
 
-    tolerances = (promotion.convert(x, real) for x in (rtol, atol))
+    tolerances = (promotion.convert(x, wide.real) for x in (rtol, atol))
     return build.map_(close, input, other, *tolerances, nans)
 
 
-_isclose = Op("isclose", _define_isclose, like_operands, vjp=NO_GRADIENT)
+_isclose = Op("isclose", _define_isclose, like_operands, takes_complex=True, vjp=NO_GRADIENT)
 
 
 @composite("function method", ALL, lambda f, t: [f(t(37), t(37), 0.5)])

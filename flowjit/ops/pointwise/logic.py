@@ -4,7 +4,7 @@ from flowjit.core.pointwise import TypeRules, binary, unary
 from flowjit.ir.dtypes import BOOL, INTEGERS
 from flowjit.ir.scalar import Expr, select
 
-_LOGICAL = TypeRules(logical=True, numbers="neither")
+_LOGICAL = TypeRules(logical=True, numbers="neither", on_complex="as_is")
 _BITWISE = TypeRules((BOOL, *INTEGERS))
 
 

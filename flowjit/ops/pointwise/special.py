@@ -11,13 +11,21 @@ from flowjit.core import arguments
 from flowjit.core.basic_ops import filled
 from flowjit.core.composite import as_float, composite
 from flowjit.core.op import Op
-from flowjit.core.pointwise import Binary, TypeRules, binary, binary_examples, pointwise, unary
+from flowjit.core.pointwise import (
+    HOLOMORPHIC,
+    Binary,
+    TypeRules,
+    binary,
+    binary_examples,
+    pointwise,
+    unary,
+)
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import ALL
 from flowjit.ir.formulas import exponential, special
 from flowjit.ir.formulas.basic import is_nan, log
-from flowjit.ir.scalar import Expr, eq, select
+from flowjit.ir.scalar import Expr, apply, eq, select
 
 _FLOATING = TypeRules(floating=True)
 _ERF_SLOPE = 2 / math.sqrt(pi)
@@ -159,12 +167,14 @@ def i1e(x: Expr) -> Expr:
 
 
 @unary(
-    _FLOATING,
+    HOLOMORPHIC,
     aliases="special.sinc",
     x=lambda grad, x, result: grad * _safe_divide((x * pi).cos() - result, x, 0),
 )
 def sinc(x: Expr) -> Expr:
     """`sin(π input) / (π input)`, and 1 at 0."""
+    if x.dtype.is_complex:
+        return select(eq(x, 0.0), 1.0, apply("sin", x * pi) / (x * pi))
     return special.sinc(x)
 
 

@@ -14,7 +14,7 @@ from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import build
-from flowjit.ir.dtypes import ALL, BOOL, INTEGERS, DType, value_range
+from flowjit.ir.dtypes import ALL, BOOL, DType, value_range
 from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import select
 from flowjit.ops.value_checks import holds
@@ -77,7 +77,7 @@ def where(
     input, other = operand("where", "input", input), operand("where", "other", other)
     for number, partner in ((input, other), (other, input)):
         is_int = isinstance(number, int) and not isinstance(number, bool)
-        if is_int and isinstance(partner, Tensor) and partner.dtype in INTEGERS:
+        if is_int and isinstance(partner, Tensor) and partner.dtype.kind in ("int", "uint"):
             arguments.element("where", number, partner.dtype)
     return _where.into(out, (), condition, input, other)
 

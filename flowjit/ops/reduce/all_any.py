@@ -19,7 +19,7 @@ def _truth_reduction(name: str, which: str) -> Callable[..., Tensor]:
         result = build.reduce(combiners.min_max(BOOL, which), dims, build.cast(input, BOOL))
         return build.cast(result, U8 if input.dtype is U8 else BOOL)
 
-    reduce = reduction(name, reducer)
+    reduce = reduction(name, reducer, on_complex="as_is")
 
     def run(input: Any, dim: Any, keepdim: Any, out: Tensor | None) -> Tensor:
         if isinstance(dim, tuple | list) and not dim:

@@ -67,7 +67,10 @@ _norm = reduction(
 
 
 def cast_for_norm(name: str, tensor: Tensor, dtype: DType | None) -> Tensor:
-    require_float(name, tensor)
+    if not tensor.is_complex():
+        require_float(name, tensor)
+    if dtype is not None and dtype.is_complex != tensor.is_complex():
+        raise RuntimeError(f"dtype {dtype.name} and {name} must both be real or both be complex")
     if dtype is not None and promotion.promote_types(tensor.dtype, dtype) is not dtype:
         raise RuntimeError(f"dtype {dtype.name} cannot hold {name}, which is {tensor.dtype.name}")
     return tensor if dtype is None else tensor.to(dtype)
@@ -90,7 +93,8 @@ def vector_norm(
     needs_element = not x.numel() and (ord < 0 or ord == inf)
     if needs_element and any(not x.shape[axis(x, d)] for d in dim or range(x.ndim)):
         raise InvalidError(f"ord {ord} needs an element, but x has shape {list(x.shape)}")
-    return _norm(cast_for_norm("x", x, dtype), dim, keepdim, None, float(ord))
+    x = cast_for_norm("x", x, dtype)
+    return _norm(x.abs() if x.is_complex() else x, dim, keepdim, None, float(ord))
 
 
 @composite("function method out")

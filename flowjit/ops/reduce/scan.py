@@ -13,7 +13,7 @@ from flowjit.core.composite import composite
 from flowjit.core.op import Op, deliver
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Rule, Vjp
+from flowjit.core.vjp import OnComplex, Rule, Vjp
 from flowjit.ir import build, combiners
 from flowjit.ir.combiners import Combiner
 from flowjit.ir.dtypes import ALL, FLOATS, I64, NUMBERS, DType, compute_type
@@ -26,13 +26,17 @@ from flowjit.ops.shape.cat_split import cat
 from flowjit.ops.shape.views import reversed_view
 
 
-def _scan(name: str, combiner: Callable[[DType], Combiner], gradient: Rule) -> Op:
+def _scan(
+    name: str, combiner: Callable[[DType], Combiner], gradient: Rule, on_complex: OnComplex = None
+) -> Op:
     def define(input: Value, dim: int, dtype: DType) -> Value:
-        promotion.require_dtype(name, dtype, FLOATS if name == "logcumsumexp" else NUMBERS)
+        promotion.require_dtype(name, dtype.real, FLOATS if name == "logcumsumexp" else NUMBERS)
         wide = upcast(promotion.convert(input, dtype))
         return build.cast(build.scan(combiner(wide.dtype), dim, wide), dtype)
 
-    return Op(name, define, exact_out=True, vjp=Vjp("input dim", input=gradient))
+    return Op(
+        name, define, exact_out=True, vjp=Vjp("input dim", input=gradient, on_complex=on_complex)
+    )
 
 
 def shift_right(tensor: Tensor, dim: int, first: float) -> Tensor:
@@ -40,7 +44,24 @@ def shift_right(tensor: Tensor, dim: int, first: float) -> Tensor:
     return cat([start, tensor], dim).narrow(dim, 0, tensor.shape[dim])
 
 
+def _recur_by_doubling(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
+    """`_recur_backwards` in log n steps of ordinary ops, since a routine takes only reals."""
+    count, reach = terms.shape[dim], 1
+    # Each is the product of the `reach` factors after its term.
+    products = factors.narrow(dim, min(count, 1), max(count - 1, 0))
+    while (rest := count - reach) > 0:
+        later = terms.narrow(dim, 0, rest) + products * terms.narrow(dim, reach, rest)
+        terms = cat([later, terms.narrow(dim, rest, reach)], dim)
+        if rest > reach:
+            left, right = (products.narrow(dim, start, rest - reach) for start in (0, reach))
+            products = left * right
+        reach *= 2
+    return terms
+
+
 def _recur_backwards(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
+    if terms.is_complex() or factors.is_complex():
+        return _recur_by_doubling(factors, terms, dim)
     wide = compute_type(terms.dtype)
     return _recurrence.run((dim,), factors.to(wide), terms.to(wide))
 
@@ -84,15 +105,17 @@ def _logaddexp_combiner(dtype: DType) -> Combiner:
     return combiners.define("logsum", (const(dtype, -inf),), lambda a, b: (logaddexp(a[0], b[0]),))
 
 
-_cumsum = _scan("cumsum", combiners.sum_, _cumsum_gradient)
-_cumprod = _scan("cumprod", combiners.product, _cumprod_gradient)
+_cumsum = _scan("cumsum", combiners.sum_, _cumsum_gradient, "as_is")
+_cumprod = _scan("cumprod", combiners.product, _cumprod_gradient, "conjugated")
 _logcumsumexp = _scan("logcumsumexp", _logaddexp_combiner, _logcumsumexp_gradient)
 
 
 def _run(op: Op, input: Tensor, dim: int, dtype: DType | None, out: Tensor | None) -> Tensor:
     layout = arguments.tensor(op.name, "input", input)._layout
     dim = arguments.dimension(op.name, dim, len(layout.shape))
-    dtype = wanted_dtype(op.name, dtype, out) or (layout.dtype if layout.dtype in FLOATS else I64)
+    dtype = wanted_dtype(op.name, dtype, out) or (
+        layout.dtype if layout.dtype.is_differentiable else I64
+    )
     if layout.shape:
         return op.into(out, (dim, dtype), input)
     result = input.to(dtype, copy=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from flowjit.core import arguments, promotion
@@ -11,13 +12,13 @@ from flowjit.core.composite import as_float, composite, require_float, require_r
 from flowjit.core.errors import InvalidError
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
-from flowjit.core.vjp import Rule
 from flowjit.ir import affine, build
 from flowjit.ir.dtypes import FLOATS, INTEGERS, DType
 from flowjit.ir.formulas.basic import sqrt
 from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr
 from flowjit.ops.index.gather import ensure_1d
+from flowjit.ops.pointwise.complex_parts import from_parts
 from flowjit.ops.reduce.common import (
     broadcast_back,
     examples,
@@ -58,20 +59,32 @@ def _variance_examples(f: Any, t: Samples) -> list[Tensor]:
     return [*examples(f, t), f(t(), correction=-1)]
 
 
-def _list_variance(name: str, what: str, gradient: Rule) -> None:
-    reduce = reduction(name, _define_variance, gradient=gradient, more="correction")
+_var = reduction("var", _define_variance, gradient=_var_gradient, more="correction")
+_std = reduction("std", _define_variance, gradient=_std_gradient, more="correction")
 
+
+def _complex_variance(input: Tensor, dim: Any, keepdim: bool, ddof: float, root: bool) -> Tensor:
+    real, imag = (_var(x, dim, keepdim, None, ddof, False) for x in (input.real, input.imag))
+    total = real + imag
+    # The masks give a deviation of 0 a gradient of 0.
+    return total.masked_fill(total == 0, 1).sqrt().masked_fill(total == 0, 0) if root else total
+
+
+def _list_variance(name: str, what: str, reduce: Callable[..., Tensor]) -> None:
     def function(
         input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
         correction: float | None = None,
     ) -> Tensor:  # fmt: skip
-        require_float("input", input)
+        require_float("input", input.real)
         if type(dim) is bool and unbiased is None:
             dim, unbiased = None, dim
         if unbiased is not None and correction is not None:
             raise TypeError("give either unbiased or correction")
         ddof = float(unbiased is not False) if correction is None else correction
-        result = reduce(input, dim, keepdim, None, ddof, name == "std")
+        if input.is_complex():
+            result = _complex_variance(input, dim, keepdim, ddof, name == "std")
+        else:
+            result = reduce(input, dim, keepdim, None, ddof, name == "std")
         if result.numel() and input.numel() // result.numel() <= ddof:
             warnings.warn(f"{name}: there are no degrees of freedom left", stacklevel=3)
         return result
@@ -89,8 +102,8 @@ def _list_variance(name: str, what: str, gradient: Rule) -> None:
     composite("function out", name=f"{name}_mean")(with_mean)
 
 
-_list_variance("var", "variance", _var_gradient)
-_list_variance("std", "standard deviation", _std_gradient)
+_list_variance("var", "variance", _var)
+_list_variance("std", "standard deviation", _std)
 
 
 def _weights(name: str, weights: Tensor, count: int, kinds: tuple[DType, ...]) -> Tensor:
@@ -111,20 +124,20 @@ def cov(
 ) -> Tensor:
     """The covariance matrix of the rows, with optional frequency and reliability weights."""
     require_rank("input", input, 0, 2)
-    promotion.require_dtype("cov", input.dtype, INTEGERS + FLOATS)
+    promotion.require_dtype("cov", input.dtype.real, INTEGERS + FLOATS)
     x = as_float(input if input.ndim == 2 else input.reshape(1, -1))
     count = x.shape[1]
-    weights = x.new_ones(count)
+    weights = x.real.new_ones(count)
     if fweights is not None:
         weights = weights * _weights("fweights", fweights, count, INTEGERS)
     if aweights is not None:
-        weights = weights * _weights("aweights", aweights, count, FLOATS).to(x.dtype)
+        weights = weights * _weights("aweights", aweights, count, FLOATS).to(weights.dtype)
     plain, whole = fweights is None and aweights is None, weights.sum()
     if not plain and not holds(whole != 0, message := "the weights add up to zero"):
         raise InvalidError(message)
     ddof = correction if aweights is None else correction * (weights * aweights).sum() / whole
     centred = x - (x if plain else x * weights).sum(1, keepdim=True) / whole
-    products = centred @ (centred if plain else centred * weights).T
+    products = centred @ (centred if plain else centred * weights).H
     return (products / (whole - ddof).clamp(min=0)).squeeze()
 
 
@@ -134,5 +147,8 @@ def corrcoef(input: Tensor) -> Tensor:
     matrix = cov(input)
     if not matrix.ndim:
         return matrix / matrix
-    deviations = matrix.diagonal().sqrt()
-    return (matrix / deviations.unsqueeze(1) / deviations).clamp(-1, 1)
+    deviations = matrix.diagonal().real.sqrt()
+    ratios = matrix / deviations.unsqueeze(1) / deviations
+    if ratios.is_complex():
+        return from_parts(ratios.real.clamp(-1, 1), ratios.imag.clamp(-1, 1))
+    return ratios.clamp(-1, 1)

@@ -1,7 +1,7 @@
 """Stable argsort, top-k and k-th element of each row, over integer keys."""
 
 from flowjit.ir import build
-from flowjit.ir.dtypes import BOOL, I32, I64, DType, compute_type, value_range
+from flowjit.ir.dtypes import BOOL, I32, I64, U32, U64, DType, compute_type, value_range
 from flowjit.ir.formulas.basic import bits_of, is_nan
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder, Size
@@ -16,6 +16,8 @@ _DIGITS = 256
 
 
 def key_of(x: Expr) -> Expr:
+    if x.dtype in (U32, U64):
+        return bits_of(x) ^ value_range(bits_of(x).dtype)[0]
     if not x.dtype.is_floating_point:
         return x if x.dtype is I64 else cast(x, I32)
     wide = cast(x, compute_type(x.dtype))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from itertools import count
 from typing import Any
@@ -17,7 +16,7 @@ from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
 from flowjit.core.op import COPY, FILL, WRITE
 from flowjit.core.registry import Samples, public
 from flowjit.core.tensor import Operand, Tensor, wrap
-from flowjit.core.write_checks import check_writable
+from flowjit.core.write_checks import check_writable, warn_if_real
 from flowjit.ir import affine, dtypes
 from flowjit.ir.dtypes import ALL, DType
 from flowjit.ops.pointwise.where import fill_value
@@ -25,15 +24,9 @@ from flowjit.ops.pointwise.where import fill_value
 Format = devices.memory_format
 
 
-def _warn_if_real(dtype: DType) -> None:
-    if not dtype.is_complex and dtype is not dtypes.BOOL:
-        text = f"casting complex values to {dtype.name} discards the imaginary part"
-        warnings.warn(text, stacklevel=4)
-
-
 def _cast(input: Tensor, dtype: DType, memory_format: Format) -> Tensor:
     if input._layout.dtype.is_complex:
-        _warn_if_real(dtype)
+        warn_if_real(dtype)
     return COPY.run((dtype, memory_format), input)
 
 
@@ -81,7 +74,7 @@ def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
             set_op_name(error, "copy_")
             raise
     if src._layout.dtype.is_complex:
-        _warn_if_real(self._layout.dtype)
+        warn_if_real(self._layout.dtype)
     return assign("copy_", self, src)
 
 

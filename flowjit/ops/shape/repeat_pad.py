@@ -19,7 +19,7 @@ from flowjit.core.device import contiguous_format
 from flowjit.core.errors import InvalidError
 from flowjit.core.modes import is_exporting
 from flowjit.core.op import FILL, Op
-from flowjit.core.tensor import Number, Tensor
+from flowjit.core.tensor import AnyNumber, Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir import affine, build
 from flowjit.ir.graph import Empty, Shape, Update, Value
@@ -183,7 +183,7 @@ def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
         on_complex="as_is",
     ),
 )
-def _padded(input: Tensor, pad: Ints, value: Number) -> Tensor:
+def _padded(input: Tensor, pad: Ints, value: AnyNumber) -> Tensor:
     pairs, shape, kept = _pad_pairs(input, pad), list(input._layout.shape), input
     value = arguments.element("pad", value, input._layout.dtype)
     for dim, before, after in pairs:
@@ -203,7 +203,7 @@ def _padded(input: Tensor, pad: Ints, value: Number) -> Tensor:
 
 
 @composite("function out")
-def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0) -> Tensor:
+def constant_pad_nd(input: Tensor, pad: Ints, value: AnyNumber = 0) -> Tensor:
     """`nn.functional.pad` with a constant."""
     return _padded(input, pad, value)
 
@@ -223,7 +223,7 @@ def _trailing_pad(input: Tensor, dim: int, length: int, mode: str) -> Tensor:
 
 
 @composite("functional out replayed")
-def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Number | None = None) -> Tensor:
+def pad(input: Tensor, pad: Ints, mode: str = "constant", value: AnyNumber | None = None) -> Tensor:
     """Pads dimensions by (before, after) pairs, last dimension first. Negative amounts crop."""
     require_choice("mode", mode, "constant", "reflect", "replicate", "circular")
     if mode == "constant":

@@ -316,7 +316,7 @@ def test_writes_under_mmap_never_reach_the_file(tmp_path):
     assert flow.load(path)[0].tolist() == whole.tolist() == [1, 0, 0]
 
 
-@pytest.mark.parametrize(("code", "length"), [("U16", 4), ("F8_E4M3", 8), ("F4", 16), ("C64", 1)])
+@pytest.mark.parametrize(("code", "length"), [("F8_E4M3", 8), ("F4", 16)])
 def test_only_the_use_of_a_dtype_that_we_lack_fails(code, length):
     header = {
         "odd": {"dtype": code, "shape": [length], "data_offsets": [0, 8]},
