@@ -15,9 +15,9 @@ from flowjit.ops.linalg.lapack import qr
 from flowjit.ops.pointwise.special import ndtri
 
 __all__ = [
-    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_",
-    "ones_", "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_",
-    "zeros_",
+    "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_",
+    "normal_", "ones_", "orthogonal_", "sparse_", "trunc_normal_", "uniform_", "xavier_normal_",
+    "xavier_uniform_", "zeros_",
 ]  # fmt: skip
 
 Source = Generator | None
@@ -41,6 +41,11 @@ def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     require_rank("tensor", tensor, 2)
     field = math.prod(tensor.shape[2:])
     return tensor.shape[1] * field, tensor.shape[0] * field
+
+
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
+    require_choice("mode", mode.lower(), "fan_in", "fan_out")
+    return _calculate_fan_in_and_fan_out(tensor)[mode.lower() == "fan_out"]
 
 
 def _fans(tensor: Tensor) -> list[int]:
@@ -112,8 +117,7 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Source = None) 
 
 
 def _kaiming_deviation(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
-    require_choice("mode", mode.lower(), "fan_in", "fan_out")
-    return calculate_gain(nonlinearity, a) / math.sqrt(_fans(tensor)[mode.lower() == "fan_out"])
+    return calculate_gain(nonlinearity, a) / math.sqrt(_calculate_correct_fan(tensor, mode) or 1)
 
 
 @_initializer
@@ -148,3 +152,29 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Source = None) -> Te
     Q, R = qr(tall.normal_(generator=generator))
     Q = Q * R.diagonal().sign() * gain  # Without these signs, Q would not be uniform.
     return tensor.copy_((Q.T if rows < columns else Q).reshape(tensor.shape))
+
+
+@_initializer
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fills a convolution's weight so that each group passes its input channels through."""
+    require_rank("tensor", tensor, 3, 5)
+    if groups < 1 or len(tensor) % groups:
+        raise InvalidError(f"groups={groups} must divide the {len(tensor)} output channels")
+    centres = tensor.zero_()[(..., *(n // 2 for n in tensor.shape[2:]))]
+    centres.unflatten(0, (groups, -1)).diagonal(0, 1, 2).fill_(1)
+    return tensor
+
+
+@_initializer
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Source = None) -> Tensor:
+    """Fills a matrix from a normal distribution, and zeroes that share of each column."""
+    require_rank("tensor", tensor, 2, 2)
+    order = tensor.new_empty(tensor.shape, dtype=F64).uniform_(generator=generator).argsort(0)
+    dropped = order < math.ceil(sparsity * len(tensor))
+    return tensor.normal_(0, std, generator=generator).masked_fill_(dropped, 0)
+
+
+# The old names, which PyTorch still has.
+constant, dirac, eye, normal, orthogonal = constant_, dirac_, eye_, normal_, orthogonal_
+kaiming_normal, kaiming_uniform, sparse = kaiming_normal_, kaiming_uniform_, sparse_
+uniform, xavier_normal, xavier_uniform = uniform_, xavier_normal_, xavier_uniform_

@@ -73,6 +73,7 @@ flowjit.ops.nn.normalization kernels layer_norm
 flowjit.ops.nn.optimizer_updates kernels adam rmsprop sgd
 flowjit.ops.nn.pooling kernels max_pool2d
 flowjit.ops.nn.quantized kernels quantized_linear
+flowjit.ops.nn.recurrent kernels rnn
 flowjit.ops.pointwise.bessel kernels special.airy_ai special.bessel_j0 special.bessel_j1
 flowjit.ops.pointwise.bessel kernels special.bessel_y0 special.bessel_y1 special.modified_bessel_i0
 flowjit.ops.pointwise.bessel kernels special.modified_bessel_i1 special.modified_bessel_k0

@@ -144,7 +144,12 @@ def test_each_public_class_has_an_instance_in_these_tests(fresh):
         for x in classes
         if x not in kinds and x.__module__ in PUBLIC and not issubclass(x, Exception)
     }
-    without_instances = {"Function", "group", *(x for x in untested if x.endswith("Tensor"))}
+    without_instances = {
+        "Buffer",
+        "Function",
+        "group",
+        *(x for x in untested if x.endswith("Tensor")),
+    }
     tied_to_a_process = {"Element", "Event", "KernelRow", "Work"}
     saved_as_files = {"ExportedProgram", "ProgramModule"}  # See `export/test_file.py`.
     assert sorted(untested - without_instances - tied_to_a_process - saved_as_files) == []

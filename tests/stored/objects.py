@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 from importlib import import_module
 from inspect import isclass, ismodule
 from pathlib import Path
@@ -70,9 +71,35 @@ class UserParameter(nn.Parameter):
     pass
 
 
+def _later_modules():
+    """The arguments of the layers that 0.1.0 did not have."""
+    patterns = {
+        "Pad|Shuffle|Unshuffle|Unpool|Unfold|LRN|LazyLinear": (2,),
+        "^(LSTM|GRU|RNN)|ConstantPad|LPPool|Fractional|Fold|Threshold|Bag|LinearCross": (2, 2),
+        "^Bilinear|^Transformer(.*Layer)?$": (2, 1, 1),
+        "LazyConv": (1, 1),
+        "Lazy.*Norm|Upsampling": (),
+    }
+    sized = {x: args for key, args in patterns.items() for x in nn.__all__ if re.search(key, x)}
+    sized |= {"RNNBase": ("GRU", 1, 1), "RNNCellBase": (1, 1, True, 1), "Softmin": (0,)}
+    sized |= {"Transformer": (2, 1, 1, 1, 2), "AdaptiveLogSoftmaxWithLoss": (4, 3, [1])}
+    sized |= dict.fromkeys(("TransformerEncoder", "TransformerDecoder"), (nn.Identity(), 1))
+    return sized | {"DataParallel": (nn.Identity(),)}
+
+
+def _later_objects():
+    yield "Buffer", nn.Buffer(flow.ones(1))
+    yield "UninitializedParameter", nn.UninitializedParameter()
+    yield "UninitializedBuffer", nn.UninitializedBuffer()
+    yield "PackedSequence", nn.utils.rnn.pack_sequence([flow.ones(1)])
+    chain = nn.utils.parametrize.ParametrizationList([nn.Tanh()], nn.Parameter(flow.ones(1)))
+    yield "ParametrizationList", chain
+
+
 def _modules():
     sized = {"Linear": (2, 2), "Embedding": (2, 2), "GroupNorm": (1, 2), "Unflatten": (0, (1, 2))}
     sized |= {"MultiheadAttention": (2, 1), "Softmax": (0,), "LogSoftmax": (0,)}
+    sized |= _later_modules() if hasattr(nn, "LSTM") else {}
     for name in nn.__all__:
         if isclass(kind := getattr(nn, name)) and issubclass(kind, nn.Module):
             usual = (
@@ -81,6 +108,7 @@ def _modules():
             flow.manual_seed(0)  # So that the order of the names does not matter.
             yield name, kind(*sized.get(name, usual))
     flow.manual_seed(0)
+    yield from _later_objects() if hasattr(nn, "LSTM") else ()
     yield "filled ParameterList", nn.ParameterList([nn.Parameter(flow.ones(1))])
     yield "filled ParameterDict", nn.ParameterDict({"a": nn.Parameter(flow.ones(1))})
     yield "user's layer", (layer := UserLayer())

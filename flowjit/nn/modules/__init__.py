@@ -1,1 +1,12 @@
 """`Module` and the layers, in files that have PyTorch's names. `flowjit.nn` exports them."""
+
+import sys
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    """As in PyTorch, each layer is here too."""
+    members = vars(sys.modules["flowjit.nn"])
+    if name[0].isupper() and name in members:
+        return members[name]
+    raise AttributeError(f"module 'flowjit.nn.modules' has no attribute {name!r}")

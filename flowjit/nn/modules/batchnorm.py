@@ -10,15 +10,15 @@ from flowjit.core.device import DeviceLike
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import I64, DType
 from flowjit.nn import functional as F
-from flowjit.nn.modules.normalization import _NormBase
+from flowjit.nn.modules.normalization import _AffineNorm
 from flowjit.nn.modules.utils import require_counts
 from flowjit.ops.creation import ones, zeros
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
 
 
-class _BatchNorm(_NormBase):
-    """With a `momentum` of None, the running statistics are the means over all batches."""
+class _NormBase(_AffineNorm):
+    """A norm of channels that may keep running statistics."""
 
     _ranks: ClassVar[tuple[int, int]]  # The least and the greatest.
     _optional_state_keys = ("num_batches_tracked",)
@@ -57,9 +57,16 @@ class _BatchNorm(_NormBase):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _check_input_dim(self, input: Tensor) -> None:
         op = type(self).__name__
         require_rank(f"{op}: input", arguments.tensor(op, "input", input), *self._ranks)
+
+
+class _BatchNorm(_NormBase):
+    """With a `momentum` of None, the running statistics are the means over all batches."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
         mean, variance, count = self.running_mean, self.running_var, self.num_batches_tracked
         tracks = self.training and self.track_running_stats and count is not None
         momentum = self.momentum

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from itertools import groupby
 from typing import Any, Self
 
+from flowjit.core import arguments
 from flowjit.core.tensor import Tensor
-from flowjit.nn.modules.module import Module
+from flowjit.nn.modules.module import Module, describe
 from flowjit.ops.parameter import Parameter
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
@@ -154,6 +156,16 @@ class Sequential(_List):
     def _part(self, items: list[tuple[str, Any]]) -> Self:
         return type(self)(OrderedDict(items))
 
+    def __mul__(self, other: int) -> Self:
+        return self._part([]).extend(
+            list(self) * arguments.at_least("Sequential", "other", other, 1)
+        )
+
+    __rmul__ = __mul__
+
+    def __imul__(self, other: int) -> Self:
+        return self.extend(list(self * other)[len(self) :])
+
     def forward(self, input: Any) -> Any:
         for module in self._modules.values():
             input = module(input)
@@ -166,6 +178,16 @@ class ModuleList(_List):
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
         self.extend(() if modules is None else modules)
+
+    def __repr__(self) -> str:
+        """A run of equal modules is listed once."""
+        lines, first = [], 0
+        for text, run in groupby(map(repr, self)):
+            count = len(list(run))
+            label = f"({first}-{first + count - 1}): {count} x" if count > 1 else f"({first}):"
+            lines.append(f"{label} {text}")
+            first += count
+        return describe(self, lines)
 
 
 class ModuleDict(_Dict):
@@ -198,3 +220,30 @@ class ParameterDict(_ParameterContainer, _Dict):
 
     def get(self, key: str, default: Any = None) -> Any:
         return self._entries.get(key, default)
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def popitem(self) -> tuple[str, Any]:
+        return self._entries.popitem()
+
+    def copy(self) -> ParameterDict:
+        return ParameterDict(self.items())
+
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        return ParameterDict((key, default) for key in keys)
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._entries)
+
+    def __or__(self, other: Any) -> ParameterDict:
+        return self.copy().__ior__(other)
+
+    def __ror__(self, other: Any) -> ParameterDict:
+        return ParameterDict(other).__ior__(self)
+
+    def __ior__(self, other: Any) -> Self:
+        self.update(other)
+        return self

@@ -15,7 +15,7 @@ from flowjit.nn.modules.utils import non_defaults, require_counts
 from flowjit.ops.nn.convolution import padding_for, transposed_output_sizes
 from flowjit.ops.nn.spatial import per_dimension
 
-__all__ = ["Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d"]
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
 
 class _ConvNd(_Affine):
@@ -39,11 +39,6 @@ class _ConvNd(_Affine):
         super().__init__()
         op = type(self).__name__
         require_counts(self, in_channels=in_channels, out_channels=out_channels, groups=groups)
-        if groups < 1 or in_channels % groups or out_channels % groups:
-            raise InvalidError(
-                f"{op}: groups={groups} must divide in_channels={in_channels} "
-                f"and out_channels={out_channels}"
-            )
         modes = () if self.transposed else ("reflect", "replicate", "circular")
         require_choice(f"{op}: padding_mode", padding_mode, "zeros", *modes)
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
@@ -54,9 +49,17 @@ class _ConvNd(_Affine):
         margins = padding_for(op, padding, self.kernel_size, self.stride, self.dilation)
         self.padding = padding if isinstance(padding, str) else tuple(x for x, _ in margins)
         self.padding_mode = padding_mode
-        first, second = (out_channels, in_channels)[:: -1 if self.transposed else 1]
-        shape = first, second // groups, *self.kernel_size
-        self._create(shape, out_channels, bias, device, dtype)
+        self._create(self._weight_shape(), out_channels, bias, device, dtype)
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        channels, groups = (self.out_channels, self.in_channels), self.groups
+        if groups < 1 or any(n % groups for n in channels):
+            raise InvalidError(
+                f"{type(self).__name__}: groups={groups} must divide in_channels={channels[1]} "
+                f"and out_channels={channels[0]}"
+            )
+        first, second = channels[:: -1 if self.transposed else 1]
+        return first, second // groups, *self.kernel_size
 
     def forward(self, input: Tensor) -> Any:
         return self._conv_forward(input, self.weight, self.bias)
@@ -67,7 +70,7 @@ class _ConvNd(_Affine):
             margins = padding_for("conv", padding, self.kernel_size, self.stride, self.dilation)
             amounts = [x for pair in reversed(margins) for x in pair]
             input, padding = F.pad(input, amounts, self.padding_mode), 0
-        convolve = F.conv1d if self._rank == 1 else F.conv2d
+        convolve = (F.conv1d, F.conv2d, F.conv3d)[self._rank - 1]
         settings = self.stride, padding, self.dilation, self.groups
         return convolve(input, weight, bias, *settings)
 
@@ -111,7 +114,7 @@ class _ConvTransposeNd(_ConvNd):
                 sizes, self.kernel_size, self.stride, margins, self.dilation
             )
             added = [n - m for n, m in zip(output_size[-self._rank :], least, strict=True)]
-        convolve = F.conv_transpose1d if self._rank == 1 else F.conv_transpose2d
+        convolve = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[self._rank - 1]
         rest = self.stride, self.padding, added, self.groups, self.dilation
         return convolve(input, self.weight, self.bias, *rest)
 
@@ -133,6 +136,12 @@ class Conv2d(_ConvNd):
     _rank = 2
 
 
+class Conv3d(_ConvNd):
+    """A convolution over volumes, of shape (batch, channels, depth, height, width)."""
+
+    _rank = 3
+
+
 class ConvTranspose1d(_ConvTransposeNd):
     """The gradient of `Conv1d` for its input, as a layer."""
 
@@ -143,3 +152,9 @@ class ConvTranspose2d(_ConvTransposeNd):
     """The gradient of `Conv2d` for its input, as a layer."""
 
     _rank = 2
+
+
+class ConvTranspose3d(_ConvTransposeNd):
+    """The gradient of `Conv3d` for its input, as a layer."""
+
+    _rank = 3

@@ -18,14 +18,20 @@ def _settings_of(module: Module, names: list[str]) -> dict[str, Any]:
 class FunctionModule(Module):
     """A subclass names its function with `of`. `forward` takes the first `inputs` arguments of it.
 
-    The constructor takes the rest, or only those that `order` lists, in that order.
+    The constructor takes the rest, or only those that `order` lists, in that order. `shown` lists
+    those that `repr` shows, if not all.
     """
 
     _settings: ClassVar[Signature]
+    _shown: ClassVar[str | None] = None
     # The function, its number of inputs, the settings that can follow those, and the others.
     _passing: ClassVar[tuple[Callable[..., Any], int, list[str], list[str]]]
 
-    def __init_subclass__(cls, of: Any = None, inputs: int = 1, order: str = "") -> None:
+    def __init_subclass__(
+        cls, of: Any = None, inputs: int = 1, order: str = "", shown: str | None = None
+    ) -> None:
+        if shown is not None:
+            cls._shown = shown
         if of is None:
             return  # A user's own subclass.
         found = dict(list(signature(of).parameters.items())[inputs:])
@@ -56,11 +62,11 @@ class FunctionModule(Module):
             raise TypeError(f"{type(self).__name__}: {error}") from None
         given.apply_defaults()
         for name, value in given.arguments.items():
-            if name.endswith("weight"):
+            if name.endswith(("weight", "_samples")):
                 self.register_buffer(name, value)
             else:
                 setattr(self, name, value)
-        if getattr(self, "stride", 1) is None:
+        if getattr(self, "stride", 1) is None and "norm_type" not in given.arguments:
             self.stride = self.kernel_size
 
     def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
@@ -74,5 +80,8 @@ class FunctionModule(Module):
         return function(*inputs, **named) if named else function(*inputs)
 
     def extra_repr(self) -> str:
-        listed = [name for name in self._settings.parameters if name not in self._buffers]
+        if self._shown is not None:
+            listed = self._shown.split()
+        else:
+            listed = [x for x in self._settings.parameters if x != "inplace" or self.inplace]
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in listed)

@@ -1,8 +1,9 @@
-"""`Module.__call__`, with its forward hooks and backward hooks."""
+"""`Module.__call__`, and the hooks of a module."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from flowjit.core.autograd_graph import requires_grad
@@ -21,6 +22,15 @@ class _HookEntry(NamedTuple):
     hook: Hook
     with_kwargs: bool = False
     always: bool = False
+
+
+def hooks_of(module: Any, when: str) -> dict[object, Hook]:
+    """The hooks of one kind, by their keys in `module._Hooked__hooks`."""
+    return {key: x.hook for key, x in module._Hooked__hooks.items() if x.when == when}
+
+
+def _without_module(hook: Hook, module: Any, *args: Any) -> Any:
+    return hook(*args)
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
@@ -113,6 +123,34 @@ class Hooked:
         """`hook(module, grad_input, grad_output)` may return another `grad_input`."""
         return self.__add_hook(_HookEntry("backward", hook), prepend)
 
+    def register_backward_hook(self, hook: Hook) -> RemovableHandle:
+        """The old name, which here registers a full backward hook."""
+        return self.register_full_backward_hook(hook)
+
+    def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """`hook(module, prefix, keep_vars)` runs before the module adds its state."""
+        return self.__add_hook(_HookEntry("before save", hook), False)
+
+    def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        """`hook(module, state_dict, prefix, local_metadata)` may edit the state in place."""
+        return self.__add_hook(_HookEntry("save", hook), False)
+
+    def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """`hook` takes the module, then the arguments of `_load_from_state_dict`."""
+        return self.__add_hook(_HookEntry("before load", hook), False)
+
+    def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        """`hook(module, incompatible_keys)` may edit the two lists of keys in place."""
+        return self.__add_hook(_HookEntry("load", hook), False)
+
+    _register_state_dict_hook = register_state_dict_post_hook
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Hook, with_module: bool = False
+    ) -> RemovableHandle:
+        given = hook if with_module else partial(_without_module, hook)
+        return self.register_load_state_dict_pre_hook(given)
+
     def __missing_forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define forward")
 
@@ -121,6 +159,8 @@ class Hooked:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.__hooks:
             return self.forward(*args, **kwargs) if kwargs else self.forward(*args)
+        if compiled := self.__hooks.get("compiled"):
+            return compiled.hook(self.__call_with_hooks, args, kwargs)
         return self.__call_with_hooks(args, kwargs)
 
     def __call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""`Linear` and `Identity`."""
+"""`Linear`, `Bilinear` and `Identity`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from flowjit.nn.modules.module import Module
 from flowjit.nn.modules.utils import empty_parameter, require_counts
 from flowjit.ops.parameter import Parameter
 
-__all__ = ["Identity", "Linear"]
+__all__ = ["Bilinear", "Identity", "Linear"]
 
 
 class _Affine(Module):
@@ -26,9 +26,12 @@ class _Affine(Module):
         self.register_parameter("bias", empty_parameter(outputs, device, dtype, bias))
         self.reset_parameters()
 
+    def _fan_in(self) -> int:
+        return math.prod(self.weight.shape[1:])
+
     def reset_parameters(self) -> None:
         """Draws the weight and the bias uniformly from ±1 / sqrt(fan_in)."""
-        inputs = math.prod(self.weight.shape[1:])
+        inputs = self._fan_in()
         bound = inputs**-0.5 if inputs else 0
         for tensor in (self.weight, self.bias):
             if tensor is not None:
@@ -61,6 +64,35 @@ class Linear(_Affine):
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{sizes}, bias={self.bias is not None}"
+
+
+class Bilinear(_Affine):
+    """`input1 @ weight[k] @ input2 + bias[k]`, for each output `k`."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        sizes = {"in1_features": in1_features, "in2_features": in2_features}
+        require_counts(self, **sizes, out_features=out_features)
+        vars(self).update(sizes, out_features=out_features)
+        self._create((out_features, in1_features, in2_features), out_features, bias, device, dtype)
+
+    def _fan_in(self) -> int:
+        return self.weight.shape[1]
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return F.bilinear(input1, input2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        sizes = f"in1_features={self.in1_features}, in2_features={self.in2_features}"
+        return f"{sizes}, out_features={self.out_features}, bias={self.bias is not None}"
 
 
 class Identity(Module):

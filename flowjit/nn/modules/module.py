@@ -6,20 +6,36 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
+from flowjit.compiler.compile import compile as compile_function
 from flowjit.core import arguments
 from flowjit.core import device as devices
 from flowjit.core.grad_mode import no_grad
-from flowjit.core.tensor import Tensor
+from flowjit.core.tensor import Tensor, rebind
 from flowjit.ir.dtypes import BF16, F16, F32, F64, DType
-from flowjit.nn.modules.hooks import Hooked
+from flowjit.nn.modules.hooks import Hooked, _HookEntry
 from flowjit.nn.modules.members import TABLES, Members, Shortcuts, drop_shortcut
 from flowjit.nn.modules.state_dict import Stateful
+from flowjit.nn.parameter import is_lazy
+from flowjit.ops.creation import empty_like
 from flowjit.ops.nn.gradients import clear_gradients
 from flowjit.ops.parameter import Parameter
 
 
 def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+def describe(module: Module, children: list[str]) -> str:
+    """A module's `repr`, with these lines for its children."""
+    lines = module.extra_repr().splitlines()
+    if len(lines) <= 1 and not children:
+        return f"{module._get_name()}({''.join(lines)})"
+    body = textwrap.indent("\n".join(lines + children), "  ")
+    return f"{module._get_name()}(\n{body}\n)"
+
+
+def _compiled_call(function: Callable[..., Any], *args: Any) -> Any:
+    return compile_function(function)(*args)
 
 
 class Module(Members, Hooked, Stateful, Shortcuts):
@@ -44,7 +60,7 @@ class Module(Members, Hooked, Stateful, Shortcuts):
         vars(self).update({table: {} for table in TABLES})
         vars(self).update(training=True, _non_persistent_buffers_set=set())
 
-    def __register(self, table: str, name: str, value: Any, kind: type) -> None:
+    def __register(self, table: str, name: str, value: Any, kind: Any) -> None:
         op = f"{type(self).__name__}.{name}"
         if table not in vars(self):
             raise AttributeError(f"{op}: call Module.__init__() before assigning it")
@@ -77,6 +93,9 @@ class Module(Members, Hooked, Stateful, Shortcuts):
                     for other in (own, *(own.get(x, {}) for x in TABLES if x != table)):
                         other.pop(name, None)
                 return self.__register(table, name, value, kind)
+        if isinstance(value, Tensor) and "_is_buffer" in (marks := vars(value)):
+            own.pop(name, None)
+            return self.register_buffer(name, value, marks["persistent"])
         if name in own.get("_buffers", ()):
             return self.__register("_buffers", name, value, Tensor)
         drop_shortcut(type(self), name)
@@ -172,6 +191,18 @@ class Module(Members, Hooked, Stateful, Shortcuts):
     def get_submodule(self, target: str) -> Any:
         return self.__lookup(target, "_modules") if target else self
 
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Replaces the module at that path. Unless `strict`, it may also add one."""
+        if not target or not isinstance(module, Module):
+            raise ValueError(
+                f"set_submodule: cannot set {target!r} to {arguments.describe(module)}"
+            )
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            parent.get_submodule(name)
+        setattr(parent, name, module)
+
     def get_parameter(self, target: str) -> Any:
         return self.__lookup(target, "_parameters")
 
@@ -204,18 +235,27 @@ class Module(Members, Hooked, Stateful, Shortcuts):
     def zero_grad(self, set_to_none: bool = True) -> None:
         clear_gradients(list(self.parameters()), set_to_none)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
+    def compile(self, **options: Any) -> None:
+        """Makes each call of this module go through `flow.compile`. The state keys stay."""
+        compile_function(_compiled_call, **options)  # It checks the options.
+        vars(self)["_Hooked__hooks"]["compiled"] = _HookEntry("around", _compiled_call)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Converts all tensors. Parameters stay the same objects, since optimisers hold them."""
-        for child in self.children():
+        for child in self.children() if recurse else ():
             child._apply(fn)
         for parameter in self.parameters(recurse=False):
             with no_grad():
-                changed, grad = fn(parameter), parameter.grad
-                if changed is not parameter:
+                old = parameter.detach() if is_lazy(parameter) else parameter
+                changed, grad = fn(old), parameter.grad
+                if changed is not old:
                     parameter.data, parameter.grad = changed, None
                     parameter.grad = None if grad is None else fn(grad)
         for name, buffer in self._buffers.items():
-            self._buffers[name] = None if buffer is None else fn(buffer)
+            if buffer is not None and is_lazy(buffer):
+                rebind(buffer, fn(buffer.detach()))
+            elif buffer is not None:
+                self._buffers[name] = fn(buffer)
         return self
 
     def to(self, *args: Any, memory_format: Any = devices.preserve_format, **options: Any) -> Self:
@@ -244,15 +284,18 @@ class Module(Members, Hooked, Stateful, Shortcuts):
     def cuda(self, device: devices.DeviceLike = None) -> Self:
         return self._apply(lambda x: x.cuda(device))
 
+    def to_empty(self, *, device: devices.DeviceLike, recurse: bool = True) -> Self:
+        """Gives each tensor new memory on `device`, without copying its values."""
+        return self._apply(lambda x: empty_like(x, device=device), recurse)
+
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def extra_repr(self) -> str:
         return ""
 
     def __repr__(self) -> str:
-        lines = self.extra_repr().splitlines()
-        if len(lines) <= 1 and not self._modules:
-            return f"{type(self).__name__}({''.join(lines)})"
-        lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
-        return "\n".join([f"{type(self).__name__}(", textwrap.indent("\n".join(lines), "  "), ")"])
+        return describe(self, [f"({name}): {child!r}" for name, child in self._modules.items()])
 
     # These come last, since their names hide Python's own in the rest of the class.
     def half(self) -> Self:
@@ -266,3 +309,7 @@ class Module(Members, Hooked, Stateful, Shortcuts):
 
     def float(self) -> Self:
         return self.to(F32)
+
+    def type(self, dst_type: Any) -> Self:
+        """Converts every parameter and buffer, even those that hold integers."""
+        return self._apply(lambda x: x.type(dst_type))

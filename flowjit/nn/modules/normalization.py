@@ -1,4 +1,4 @@
-"""Layer, RMS and group normalization layers."""
+"""Layer, RMS, group and local response normalization layers."""
 
 from __future__ import annotations
 
@@ -11,13 +11,14 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import DType
 from flowjit.nn import functional as F
 from flowjit.nn import init
+from flowjit.nn.modules.function_module import FunctionModule
 from flowjit.nn.modules.module import Module
 from flowjit.nn.modules.utils import empty_parameter, require_counts
 
-__all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
+__all__ = ["CrossMapLRN2d", "GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
-class _NormBase(Module):
+class _AffineNorm(Module):
     def _create(self, shape: Any, weight: bool, bias: bool, device: Any, dtype: Any) -> None:
         self.register_parameter("weight", empty_parameter(shape, device, dtype, weight))
         self.register_parameter("bias", empty_parameter(shape, device, dtype, weight and bias))
@@ -35,7 +36,7 @@ class _NormBase(Module):
         return str(self._shape) + "".join(f", {x}={values[x]}" for x in names if x in values)
 
 
-class LayerNorm(_NormBase):
+class LayerNorm(_AffineNorm):
     """Normalizes over the last dimensions, which have `normalized_shape`."""
 
     def __init__(
@@ -56,7 +57,7 @@ class LayerNorm(_NormBase):
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
-class RMSNorm(_NormBase):
+class RMSNorm(_AffineNorm):
     """Divides by the root mean square over the last dimensions."""
 
     def __init__(
@@ -75,8 +76,11 @@ class RMSNorm(_NormBase):
     def forward(self, x: Tensor) -> Tensor:
         return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
+    def extra_repr(self) -> str:
+        return super().extra_repr().removesuffix(", bias=False")
 
-class GroupNorm(_NormBase):
+
+class GroupNorm(_AffineNorm):
     """Normalizes each group of channels in each sample."""
 
     def __init__(
@@ -105,3 +109,12 @@ class GroupNorm(_NormBase):
 
     def extra_repr(self) -> str:
         return f"{self.num_groups}, {super().extra_repr()}"
+
+
+class LocalResponseNorm(FunctionModule, of=F.local_response_norm):
+    def extra_repr(self) -> str:
+        return super().extra_repr().removeprefix("size=")
+
+
+class CrossMapLRN2d(LocalResponseNorm):
+    """`LocalResponseNorm` of images, by an old name."""

@@ -1,10 +1,10 @@
-"""The `Embedding` layer. PyTorch defines it in a file of this name."""
+"""`Embedding` and `EmbeddingBag`. PyTorch defines them in a file of this name."""
 
 from __future__ import annotations
 
 from typing import Any, Self
 
-from flowjit.core.composite import require_rank
+from flowjit.core.composite import require_rank, require_shape
 from flowjit.core.device import DeviceLike
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
@@ -15,11 +15,43 @@ from flowjit.nn.modules.module import Module
 from flowjit.nn.modules.utils import empty_parameter, non_defaults, require_counts
 from flowjit.ops.parameter import Parameter
 
-__all__ = ["Embedding"]
+__all__ = ["Embedding", "EmbeddingBag"]
 
 
-class Embedding(Module):
-    """A lookup table that maps each index to a row of `weight`."""
+class _Table(Module):
+    def _create(
+        self, shape: tuple[int, int], padding_idx: int | None, weight: Any, device: Any, dtype: Any
+    ) -> None:
+        op, (rows, columns) = type(self).__name__, shape
+        require_counts(self, num_embeddings=rows, embedding_dim=columns)
+        if padding_idx is not None and not -rows <= padding_idx < rows:
+            raise InvalidError(f"{op}: padding_idx {padding_idx} is not one of {rows} rows")
+        self.num_embeddings, self.embedding_dim = shape
+        self.padding_idx = None if padding_idx is None else padding_idx % rows
+        if weight is None:
+            self.weight = empty_parameter(shape, device, dtype)
+            self.reset_parameters()
+        else:
+            require_shape(f"{op}: _weight", weight, shape)
+            self.weight = Parameter(weight)
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
+    ) -> Self:
+        require_rank(f"{cls.__name__}.from_pretrained: embeddings", embeddings, 2, 2)
+        made = cls(len(embeddings), 0, *args, **kwargs)  # type: ignore[call-arg]
+        made.weight, made.embedding_dim = Parameter(embeddings, not freeze), embeddings.shape[1]
+        return made
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.detach()[self.padding_idx] = 0
+
+
+class Embedding(_Table):
+    """A lookup table that maps each index to a row of `weight`. Its gradient is always dense."""
 
     def __init__(
         self,
@@ -30,36 +62,16 @@ class Embedding(Module):
         norm_type: float = 2.0,
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
-        *,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        require_counts(self, num_embeddings=num_embeddings, embedding_dim=embedding_dim)
-        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
-            raise InvalidError(
-                f"Embedding: padding_idx {padding_idx} is not one of {num_embeddings} rows"
-            )
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
-        self.weight = empty_parameter((num_embeddings, embedding_dim), device, dtype)
-        self.reset_parameters()
-
-    @classmethod
-    def from_pretrained(
-        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
-    ) -> Self:
-        require_rank("Embedding.from_pretrained: embeddings", embeddings, 2, 2)
-        made = cls(len(embeddings), 0, *args, **kwargs)
-        made.weight, made.embedding_dim = Parameter(embeddings, not freeze), embeddings.shape[1]
-        return made
-
-    def reset_parameters(self) -> None:
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            self.weight.detach()[self.padding_idx] = 0
+        self._create((num_embeddings, embedding_dim), padding_idx, _weight, device, dtype)
+        self.weight.requires_grad_(not _freeze)
 
     def forward(self, input: Tensor) -> Tensor:
         settings = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
@@ -69,3 +81,40 @@ class Embedding(Module):
         settings = non_defaults(self, padding_idx=None, max_norm=None, norm_type=2)
         flags = non_defaults(self, scale_grad_by_freq=False, sparse=False)
         return f"{self.num_embeddings}, {self.embedding_dim}{settings}{flags}"
+
+
+class EmbeddingBag(_Table):
+    """The sum, mean or maximum of each bag's embeddings. Its gradient is always dense."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
+        self.mode, self.include_last_offset = mode, include_last_offset
+        self._create((num_embeddings, embedding_dim), padding_idx, _weight, device, dtype)
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        settings = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
+        rest = per_sample_weights, self.include_last_offset, self.padding_idx
+        return F.embedding_bag(input, self.weight, offsets, *settings, *rest)
+
+    def extra_repr(self) -> str:
+        text = non_defaults(self, max_norm=None, norm_type=2, scale_grad_by_freq=False)
+        text += f", mode={self.mode!r}{non_defaults(self, padding_idx=None)}"
+        return f"{self.num_embeddings}, {self.embedding_dim}{text}"

@@ -10,6 +10,8 @@ from typing import Any, ClassVar, NamedTuple
 from flowjit.core import arguments
 from flowjit.core.grad_mode import no_grad
 from flowjit.core.tensor import Tensor
+from flowjit.nn.modules.hooks import hooks_of
+from flowjit.nn.parameter import is_lazy
 from flowjit.ops.interop.numpy import from_pytorch, is_pytorch_tensor
 from flowjit.ops.parameter import Parameter
 
@@ -37,20 +39,33 @@ def _overrides(module: Stateful, method: str) -> bool:
     return getattr(type(module), method) is not getattr(Stateful, method)
 
 
-def _walk(module: Stateful, state: State, prefix: str) -> Iterator[tuple[Stateful, State, str]]:
-    """Yields each module with its part of `state`, which it may edit for its children."""
+def _walk(
+    module: Stateful, state: State, prefix: str, keys: IncompatibleKeys | None = None
+) -> Iterator[tuple[Stateful, State, str]]:
+    """Yields each module with its part of `state`, which it may edit for its children.
+
+    With `keys`, it calls each module's hooks for the end of loading, after its children.
+    """
     yield module, state, prefix
     for name, child in module._modules.items():
         if child is not None:
             path = f"{prefix}{name}."
-            yield from _walk(child, {k: x for k, x in state.items() if k.startswith(path)}, path)
+            part = {k: x for k, x in state.items() if k.startswith(path)}
+            yield from _walk(child, part, path, keys)
+    for hook in () if keys is None else hooks_of(module, "load").values():
+        hook(module, keys)
+
+
+def _has_own_loading(module: Stateful) -> bool:
+    has_hooks = hooks_of(module, "before load") or hooks_of(module, "load")
+    return bool(has_hooks) or _overrides(module, "_load_from_state_dict")
 
 
 def _load(
     root: Stateful, given: Mapping[str, Any], strict: bool, metadata: State
 ) -> IncompatibleKeys:
     keys, errors = IncompatibleKeys([], []), list[str]()
-    for module, state, prefix in _walk(root, dict(given), ""):
+    for module, state, prefix in _walk(root, dict(given), "", keys):
         module._load_from_state_dict(state, prefix, dict(metadata), True, *keys, errors)
     named = zip(("Missing", "Unexpected"), keys, strict=True)
     errors[:0] = [f"{kind} key(s) in state_dict: {x}" for kind, x in named if strict and x]
@@ -131,7 +146,7 @@ class Stateful:
 
     def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
         for name, tensor in _tensors(self).items():
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+            destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
         if _overrides(self, "get_extra_state"):
             destination[prefix + _EXTRA] = self.get_extra_state()
 
@@ -140,10 +155,15 @@ class Stateful:
     ) -> State:
         """The parameters and persistent buffers by their paths. They are not copied."""
         state = OrderedDict() if destination is None else destination
+        for hook in hooks_of(self, "before save").values():
+            hook(self, prefix, keep_vars)
         self._save_to_state_dict(state, prefix, keep_vars)
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in hooks_of(self, "save").values():
+            changed = hook(self, state, prefix, {})
+            state = state if changed is None else changed
         return state
 
     def _load_from_state_dict(
@@ -156,6 +176,9 @@ class Stateful:
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
+        given_lists = missing_keys, unexpected_keys, error_msgs
+        for hook in hooks_of(self, "before load").values():
+            hook(self, state_dict, prefix, local_metadata, strict, *given_lists)
         own, writes = _tensors(self), not local_metadata.get("only_check")
         assign = local_metadata.get("assign_to_params_buffers", False)
         wanted = [*own, *[_EXTRA] * _overrides(self, "set_extra_state")]
@@ -169,6 +192,8 @@ class Stateful:
                     unexpected_keys.append(prefix + name)
         for name in filter(given.__contains__, own):
             source = given[name]
+            if is_lazy(source) and is_lazy(own[name]):
+                continue
             if isinstance(source, Tensor) and not own[name].shape and source.shape == (1,):
                 source = source[0]  # Old files store a scalar with the shape [1].
             if error := _load_error(prefix + name, own[name], source, assign):
@@ -191,8 +216,8 @@ class Stateful:
             arguments.string("load_state_dict", "each key", key)
         state = {key: _converted(value, assign) for key, value in state_dict.items()}
         metadata = {"assign_to_params_buffers": assign}
-        # No dry run for a subclass's own loading code: it must run once, and may read the writes.
-        if not any(_overrides(x, "_load_from_state_dict") for x, *_ in _walk(self, {}, "")):
+        # No dry run for a user's own loading code: it must run once, and may read the writes.
+        if not any(_has_own_loading(x) for x, *_ in _walk(self, {}, "")):
             _load(self, state, strict, metadata | {"only_check": True})
         with _keeping_ties(self) if assign else nullcontext():
             return _load(self, state, strict, metadata)

@@ -38,10 +38,7 @@ def clip_grad_norm_(
         return zeros(())
     if not error_if_nonfinite and (norm := clip_by_norm(grads, float(max_norm), order)) is not None:
         return norm
-    with no_grad():
-        norm = vector_norm(stack([vector_norm(x, order).to(grads[0].device) for x in grads]), order)
-    if error_if_nonfinite and not norm.isfinite():
-        raise RuntimeError(f"clip_grad_norm_: the norm of the gradients is {norm.item()}")
+    norm = get_total_norm(grads, order, error_if_nonfinite)
     scale_to_norm(grads, norm, float(max_norm))
     return norm
 
@@ -52,3 +49,30 @@ def clip_grad_value_(
     """Clamps each element of the gradients to within `clip_value` of zero."""
     if grads := _gradients("clip_grad_value_", parameters):
         clamp_each(grads, float(clip_value))
+
+
+def get_total_norm(
+    tensors: Parameters,
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of all the tensors together, as if they were one vector."""
+    listed, order = [tensors] if isinstance(tensors, Tensor) else list(tensors), float(norm_type)
+    if not listed:
+        return zeros(())
+    with no_grad():
+        norm = vector_norm(
+            stack([vector_norm(x, order).to(listed[0].device) for x in listed]), order
+        )
+    if error_if_nonfinite and not norm.isfinite():
+        raise RuntimeError(f"clip_grad_norm_: the norm of the gradients is {norm.item()}")
+    return norm
+
+
+def clip_grads_with_norm_(
+    parameters: Parameters, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """`clip_grad_norm_`, for gradients whose norm is known."""
+    if grads := _gradients("clip_grads_with_norm_", parameters):
+        scale_to_norm(grads, total_norm.detach(), float(max_norm))

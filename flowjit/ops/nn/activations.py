@@ -63,7 +63,7 @@ def _examples(*kernels: Any) -> Examples:
     return lambda _, t: [x for run in kernels for x in run.examples(t)]
 
 
-def _logistic(x: Expr) -> Expr:
+def logistic(x: Expr) -> Expr:
     return 1.0 / (1.0 + exp(-x))
 
 
@@ -87,13 +87,13 @@ _elu = _activation(
 _softplus = _activation(
     "softplus",
     lambda x, a, b: select(x * a > b, x, _softplus_of(x * a) / a),
-    lambda x, a, b: select(x * a > b, 1.0, _logistic(x * a)),
+    lambda x, a, b: select(x * a > b, 1.0, logistic(x * a)),
     lambda x, a, b: (a * _logistic_slope(x * a)).where(x * a < b, 0),
 )
 _silu = _activation(
     "silu",
     lambda x, a, b: x / (1.0 + exp(-x)),
-    lambda x, a, b: _logistic(x) * (1.0 + x * (1.0 - _logistic(x))),
+    lambda x, a, b: logistic(x) * (1.0 + x * (1.0 - logistic(x))),
     lambda x, a, b: _logistic_slope(x) * (2 - x * (x / 2).tanh()),
 )
 _hardswish = _activation(
@@ -134,7 +134,7 @@ def _inner_slope(x: Any) -> Any:
 
 
 def _tanh_gelu_slope(x: Expr, a: Expr, b: Expr) -> Expr:
-    share = _logistic(_inner(x))
+    share = logistic(_inner(x))
     steepness: Expr = _inner_slope(x)
     return share + share * (1.0 - share) * x * steepness
 
@@ -151,7 +151,7 @@ _tanh_gelu = _activation(
 
 def _mish_slope(x: Expr, a: Expr, b: Expr) -> Expr:
     gate = apply("tanh", _softplus_of(x))
-    return gate + x * _logistic(x) * (1.0 - gate * gate)
+    return gate + x * logistic(x) * (1.0 - gate * gate)
 
 
 def _mish_second(x: Tensor, a: float, b: float) -> Any:

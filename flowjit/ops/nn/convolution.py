@@ -1,4 +1,4 @@
-"""`conv1d`, `conv2d` and their transposes: arguments, dtypes and memory formats."""
+"""Convolutions in 1 to 3 dimensions and their transposes: arguments, dtypes and memory formats."""
 
 from __future__ import annotations
 
@@ -154,3 +154,13 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 
 conv1d, conv2d = _conv(1), _conv(2, _DTYPES, _examples)
 conv_transpose1d, conv_transpose2d = _conv_transpose(1), _conv_transpose(2)
+conv3d, conv_transpose3d = _conv(3), _conv_transpose(3)
+
+
+@composite("functional replayed")
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Any:
+    """`conv1d` of (time, batch, channels), with a weight of (taps, inputs, outputs)."""
+    require_rank("input", input, 3, 3)
+    require_rank("weight", weight, 3, 3)
+    result = conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad)
+    return result.permute(2, 0, 1).contiguous()

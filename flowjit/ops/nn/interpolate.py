@@ -10,7 +10,7 @@ from flowjit.core.arguments import one_for_each
 from flowjit.core.composite import composite, require_choice, require_float, require_rank
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
-from flowjit.ir.dtypes import F32, F64
+from flowjit.ir.dtypes import F32, F64, U8
 from flowjit.ops.creation import arange
 from flowjit.ops.index.gather import gather_along
 from flowjit.ops.nn.pooling import adaptive_avg_pool
@@ -19,13 +19,22 @@ from flowjit.ops.nn.spatial import in_format_of
 _RANKS = {"linear": 3, "bilinear": 4, "trilinear": 5, "bicubic": 4}
 
 
+def cubic_near(distance: Tensor, slope: float = -0.75) -> Tensor:
+    """Keys' cubic filter, for distances up to 1."""
+    return ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
+
+
+def cubic_far(distance: Tensor, slope: float = -0.75) -> Tensor:
+    """Keys' cubic filter, for distances from 1 to 2."""
+    return (((distance - 5) * distance + 8) * distance - 4) * slope
+
+
 def _weight(distance: Tensor, cubic: bool, antialias: bool) -> Tensor:
     """The linear or Keys cubic filter. Its slope at 1 is OpenCV's, or with `antialias` Pillow's."""
     if not cubic:
         return (1 - distance).clamp(min=0)
     slope = -0.5 if antialias else -0.75
-    near = ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * slope
+    near, far = cubic_near(distance, slope), cubic_far(distance, slope)
     return near.where(distance <= 1, far).where(distance < 2, 0)
 
 
@@ -75,8 +84,10 @@ def interpolate(
     if mode == "area":
         return adaptive_avg_pool(input, sizes)
     dtype, x = F64 if input.dtype is F64 else F32, input
+    is_8_bit = input.dtype is U8 and mode in ("bilinear", "bicubic")
     if mode in _RANKS:
-        require_float("input", input)
+        if not is_8_bit:
+            require_float("input", input)
         x = input.to(dtype)
     for dim, count in reversed(list(enumerate(sizes, 2))):
         extent = input.shape[dim]
@@ -96,4 +107,30 @@ def interpolate(
         aligned = align_corners and not antialias
         centres = numbers * step if aligned else (numbers + 0.5) * step - 0.5
         x = _resample(x, dim, centres, step, mode == "bicubic", antialias)
+        if is_8_bit:  # As in Pillow and PyTorch, each pass is rounded to 8 bits.
+            x = (x + 0.5).floor().clamp(0, 255)
     return in_format_of(input, x.to(input.dtype))
+
+
+@composite("functional")
+def upsample(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """The old name of `interpolate`."""
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+@composite("functional")
+def upsample_nearest(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    """`interpolate` with `mode="nearest"`."""
+    return interpolate(input, size, scale_factor)
+
+
+@composite("functional")
+def upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    """`interpolate` with `mode="bilinear"` and `align_corners=True`."""
+    return interpolate(input, size, scale_factor, "bilinear", True)

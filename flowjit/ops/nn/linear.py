@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from flowjit.core.composite import composite, require_rank, require_same_dtype
+from flowjit.core.composite import composite, require_rank, require_same_dtype, require_shape
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op
 from flowjit.core.precision import as_factor
@@ -88,3 +88,19 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return input @ weight.t()
     require_same_dtype(input=input, weight=weight, bias=bias)
     return input @ weight.t() + bias
+
+
+@composite("functional replayed")
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, over the last dimensions."""
+    require_rank("input1", input1, 1)
+    require_rank("weight", weight, 3, 3)
+    require_same_dtype(input1=input1, input2=input2, weight=weight)
+    outputs, first, second = weight.shape
+    require_shape("input1", input1, (*input1.shape[:-1], first))
+    require_shape("input2", input2, (*input1.shape[:-1], second))
+    mapped = linear(input2, weight.flatten(0, 1)).unflatten(-1, (outputs, first))
+    result = (mapped * input1[..., None, :]).sum(-1, dtype=mapped.dtype)
+    if bias is not None:
+        require_shape("bias", bias, (outputs,))
+    return result if bias is None else result + bias

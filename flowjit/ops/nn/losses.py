@@ -1,9 +1,9 @@
-"""Loss functions, `cosine_similarity` and `pairwise_distance`."""
+"""Loss functions, and the distances between vectors."""
 
 from __future__ import annotations
 
 import warnings
-from math import inf
+from math import inf, log, tau
 from typing import Any
 
 from flowjit.core import arguments, promotion
@@ -20,20 +20,22 @@ from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import as_dtype
 from flowjit.core.registry import Samples
-from flowjit.core.tensor import Tensor
+from flowjit.core.tensor import Operand, Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir.dtypes import FLOATS, I64, U8, compute_type
 from flowjit.ops.nn.activations import logsigmoid
+from flowjit.ops.nn.linear import linear
 from flowjit.ops.nn.loss_kernels import picked_loss, scaled_difference, spread_loss, squared_error
 from flowjit.ops.pointwise.special import absorbing_product
 from flowjit.ops.reduce.norm import vector_norm
 from flowjit.ops.reduce.softmax import log_probabilities
+from flowjit.ops.shape.diagonal import triu_indices
 from flowjit.ops.value_checks import holds
 
 _REDUCTIONS = ("mean", "sum", "none")
 
 
-def _reduce(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
+def reduce_losses(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
     if weight is not None:
         losses = absorbing_product(losses, weight.expand(losses.shape))
     require_choice("reduction", reduction, *_REDUCTIONS)
@@ -67,7 +69,7 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tenso
 @composite("functional")
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The mean absolute error, or with another `reduction` the sum or each absolute error."""
-    return _reduce(_difference(input, target).abs(), reduction)
+    return reduce_losses(_difference(input, target).abs(), reduction)
 
 
 def _smooth_l1(errors: Tensor, width: float) -> Tensor:
@@ -83,7 +85,7 @@ def smooth_l1_loss(
 ) -> Tensor:
     """The smooth L1 loss: quadratic for absolute errors below `beta`, and linear above."""
     arguments.require_range("beta", beta, 0)
-    return _reduce(_smooth_l1(_difference(input, target), beta), reduction)
+    return reduce_losses(_smooth_l1(_difference(input, target), beta), reduction)
 
 
 @composite("functional")
@@ -93,7 +95,7 @@ def huber_loss(
     """The Huber loss, which is `delta` times `smooth_l1_loss` with `beta=delta`."""
     if delta <= 0:
         raise InvalidError(f"delta must be positive, not {delta}")
-    return _reduce(_smooth_l1(_difference(input, target), delta) * delta, reduction)
+    return reduce_losses(_smooth_l1(_difference(input, target), delta) * delta, reduction)
 
 
 def _class_weights(input: Tensor, weight: Tensor | None) -> tuple[int, Tensor | None]:
@@ -128,7 +130,7 @@ def _nll(
         spread = (logp.mean(dim) * -smooth).where(counted, 0)
         losses = spread if smooth == 1 else losses * (1 - smooth) + spread
     if reduction != "mean":
-        return _reduce(losses, reduction)
+        return reduce_losses(losses, reduction)
     if weight is None:
         return losses.sum() / counted.sum()
     return losses.sum() / weight.view(-1)[target.where(counted, 0)].where(counted, 0).sum()
@@ -184,7 +186,7 @@ def cross_entropy(
         raise InvalidError(f"ignore_index={ignore_index} needs a target of classes")
     shares = upcast_half(target) * (1 - label_smoothing) + label_smoothing / (input.shape[dim] or 1)
     losses = -absorbing_product(logp, shares if weight is None else shares * weight).sum(dim)
-    return _reduce(losses, reduction).to(promotion.promote_types(input.dtype, target.dtype))
+    return reduce_losses(losses, reduction).to(promotion.promote_types(input.dtype, target.dtype))
 
 
 def _check_pair(input: Tensor, target: Tensor) -> None:
@@ -223,7 +225,7 @@ def binary_cross_entropy(
                 f"{name} must be from 0 to 1, not from {low.item()} to {high.item()}"
             )
     losses = _binary_losses(upcast_half(input), upcast_half(target))
-    return _reduce(losses, reduction, weight).to(input.dtype)
+    return reduce_losses(losses, reduction, weight).to(input.dtype)
 
 
 @composite("functional replayed")
@@ -240,7 +242,7 @@ def binary_cross_entropy_with_logits(
     x, wanted = upcast_half(input), upcast_half(target)
     pos = wanted if pos_weight is None else absorbing_product(wanted, pos_weight.expand(x.shape))
     losses = absorbing_product(wanted - 1, logsigmoid(-x)) - absorbing_product(pos, logsigmoid(x))
-    return _reduce(losses, reduction, weight).to(input.dtype)
+    return reduce_losses(losses, reduction, weight).to(input.dtype)
 
 
 @composite("functional replayed")
@@ -258,7 +260,7 @@ def kl_div(
         losses = target.xlogy(target) - absorbing_product(target, input)
     if reduction == "batchmean":
         return losses.sum() / (input.shape[0] if input.ndim else 1)
-    return _reduce(losses, reduction)
+    return reduce_losses(losses, reduction)
 
 
 @composite("functional replayed")
@@ -277,3 +279,86 @@ def pairwise_distance(
 ) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
     return vector_norm(x1 - x2 + eps, p, -1, keepdim)
+
+
+@composite("functional")
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The `p`-norm distance of each pair of rows, in the order of a matrix's upper triangle."""
+    require_rank("input", input, 2, 2)
+    require_float("input", input)
+    arguments.require_range("p", p, 0)
+    first, second = triu_indices(len(input), len(input), 1, device=input.device)
+    differences = input.index_select(0, first) - input.index_select(0, second)
+    return vector_norm(differences, p, 1) if input.shape[1] else differences.sum(1)
+
+
+@composite("functional replayed")
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    *,
+    eps: float = 1e-8,
+    reduction: str = "mean",
+) -> Tensor:
+    """The Poisson negative log-likelihood. `full` adds Stirling's estimate of `log(target!)`."""
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        counts = target.where(target > 1, 1)
+        stirling = counts * counts.log() - counts + 0.5 * (tau * counts).log()
+        losses = losses + stirling.where(target > 1, 0)
+    return reduce_losses(losses, reduction)
+
+
+@composite("functional")
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Operand,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """The Gaussian negative log-likelihood, for the means in `input` and the variances in `var`."""
+    var = var if isinstance(var, Tensor) else input.new_full(input.shape, var)
+    if not holds(~(var < 0), "var must not be negative"):
+        raise InvalidError(f"var must not be negative, but has {var.min().item()}")
+    wide = var[..., None] if input.ndim and var.shape == input.shape[:-1] else var
+    unequal = [n for n, m in zip(wide.shape, input.shape, strict=False) if n != m]
+    if wide.ndim != input.ndim or unequal not in ([], [1]):
+        raise InvalidError(f"var of shape {list(var.shape)} does not suit {list(input.shape)}")
+    # The gradient passes through the clamp as if it were not there.
+    wide = wide.where(wide >= eps, wide - wide.detach() + eps)
+    losses = 0.5 * (wide.log() + (input - target).square() / wide)
+    return reduce_losses(losses + 0.5 * log(tau) if full else losses, reduction)
+
+
+@composite("functional")
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: Any = None,
+) -> Tensor:
+    """`cross_entropy` of `linear`. It stores all the logits, whatever chunks `options` asks for."""
+    require_rank("linear_weight", linear_weight, 2)
+    require_rank("input", input, 1 if linear_weight.ndim == 2 else 2, 2)
+    if linear_bias is not None:
+        require_shape("linear_bias", linear_bias, linear_weight.shape[:-1])
+    bias = None if linear_bias is None else linear_bias.flatten()
+    logits = linear(input, linear_weight.flatten(0, -2), bias)
+    return cross_entropy(
+        logits.unflatten(-1, linear_weight.shape[:-1]),
+        target,
+        weight,
+        ignore_index=-100 if ignore_index is None else ignore_index,
+        reduction=reduction,
+        label_smoothing=label_smoothing,
+    )

@@ -1,4 +1,4 @@
-"""Batch norm, layer norm, group norm and RMS norm."""
+"""Batch, layer, group, RMS, instance and local response normalisation."""
 
 from __future__ import annotations
 
@@ -22,8 +22,10 @@ from flowjit.ops.nn.norm_kernels import (
     norm_gradients,
     norm_with_statistics,
 )
+from flowjit.ops.nn.pooling import avg_pool2d
 from flowjit.ops.nn.spatial import in_format_of
 from flowjit.ops.reduce.norm import vector_norm
+from flowjit.ops.shape.repeat_pad import constant_pad_nd
 
 
 def _check_parameter(name: str, tensor: Tensor | None, input: Tensor, shape: Shape) -> Any:
@@ -177,3 +179,46 @@ def batch_norm(
 def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = 1, eps: float = 1e-12) -> Tensor:
     """Divides `input` by its `p`-norm along `dim`, or by `eps` if that is greater."""
     return input / vector_norm(input, p, dim, True).clamp(min=eps)
+
+
+@composite("functional replayed")
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each channel of each sample, or else by the running statistics."""
+    require_rank("input", input, 2)
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    if (count := prod(input.shape[2:])) == 1:
+        raise ValueError(f"training needs more than 1 value per channel, not {list(input.shape)}")
+    result = group_norm(input, input.shape[1] or 1, weight, bias, eps)
+    given = {"running_mean": running_mean, "running_var": running_var}
+    if tracked := {name: x for name, x in given.items() if x is not None and input.numel()}:
+        planes = _wide(input.detach()).reshape(*input.shape[:2], count)
+        for name, running in tracked.items():
+            _check_parameter(name, running, input, input.shape[1:2])
+        for name, running in tracked.items():
+            found = (planes.mean(2) if name == "running_mean" else planes.var(2)).mean(0)
+            moving_average.run((), running.detach(), found, 1 - momentum, momentum)
+    return result
+
+
+@composite("functional replayed")
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Divides by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` channels."""
+    require_rank("input", input, 3)
+    if not input.numel():
+        return input
+    squares = (input * input).flatten(2)[:, None]
+    squares = constant_pad_nd(squares, (0, 0, size // 2, (size - 1) // 2))
+    means: Tensor = avg_pool2d(squares, (size, 1), 1).view(input.shape)
+    return input / (means * alpha + k).pow(beta)

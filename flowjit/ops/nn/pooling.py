@@ -33,7 +33,7 @@ from flowjit.ops.shape.repeat_pad import constant_pad_nd
 _SMALL_WINDOWS = (4, 9)
 
 
-class _Windows(NamedTuple):
+class Windows(NamedTuple):
     """The pooling windows along one dimension."""
 
     size: int
@@ -44,7 +44,7 @@ class _Windows(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
-def _geometry(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[_Windows]:
+def _geometry(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[Windows]:
     require_rank("input", input, rank + 1, rank + 2)
     if 0 in input.shape[-rank - 1 :]:
         raise InvalidError(f"only the batch may be empty, but input has shape {list(input.shape)}")
@@ -67,24 +67,24 @@ def _geometry(input: Tensor, rank: int, settings: Any, ceil_mode: bool) -> list[
         # So would a line of windows without gaps, which is contiguous only at some remainders.
         most = pad + (step - 1) * ceil_mode + (rank == 1 and span == step)
         after = most if varies(n) else max((count - 1) * step + span - n - pad, 0)
-        found.append(_Windows(k, step, dilation, pad, after, count))
+        found.append(Windows(k, step, dilation, pad, after, count))
     return found
 
 
-def _padded(input: Tensor, geometry: list[_Windows], value: Any) -> Tensor:
+def padded(input: Tensor, geometry: list[Windows], value: Any) -> Tensor:
     amounts = [x for along in reversed(geometry) for x in (along.before, along.after)]
     return constant_pad_nd(input, amounts, value) if any(amounts) else input
 
 
-def _unfolded(padded: Tensor, geometry: list[_Windows]) -> Tensor:
+def unfolded(x: Tensor, geometry: list[Windows]) -> Tensor:
     """A view indexed by (..., window..., position in the window...)."""
-    for dim, along in enumerate(geometry, padded.ndim - len(geometry)):
+    for dim, along in enumerate(geometry, x.ndim - len(geometry)):
         span = along.dilation * (along.size - 1) + 1
         if len(geometry) == 1:
-            padded = padded.narrow(dim, 0, (along.count - 1) * along.stride + span)
-        padded = padded.unfold(dim, span, along.stride)
-        padded = padded.narrow(dim, 0, along.count)[..., :: along.dilation]
-    return padded
+            x = x.narrow(dim, 0, (along.count - 1) * along.stride + span)
+        x = x.unfold(dim, span, along.stride)
+        x = x.narrow(dim, 0, along.count)[..., :: along.dilation]
+    return x
 
 
 def _define_argmax(values: Value, index: Value) -> Value:
@@ -166,7 +166,7 @@ def _max_pool(rank: int, dtypes: Any = (), examples: Any = None) -> Any:
         promotion.require_dtype("max_pool", input.dtype, NUMBERS)
         geometry = _geometry(input, rank, (kernel_size, stride, padding, dilation), ceil_mode)
         lowest = value_range(input.dtype)[0]
-        windows = _unfolded(_padded(input.detach(), geometry, lowest), geometry)
+        windows = unfolded(padded(input.detach(), geometry, lowest), geometry)
         if not return_indices and not requires_grad(input):
             return in_format_of(input, windows.amax(tuple(range(-rank, 0))))
         plane = input.shape[-rank:]
@@ -176,7 +176,7 @@ def _max_pool(rank: int, dtypes: Any = (), examples: Any = None) -> Any:
         is_small = is_small and not may_miss and not varies(plane) and prod(plane) < 2**31
         # Padding gets the index just past the plane, so it loses every tie.
         index = arange(prod(plane), dtype=I32 if is_small else I64, device=input.device).view(plane)
-        index = _unfolded(_padded(index, geometry, prod(plane)), geometry)
+        index = unfolded(padded(index, geometry, prod(plane)), geometry)
         if is_small:
             values, indices = _small_windows.run_all((), input, windows, index)
             values = in_format_of(input, values)
@@ -192,12 +192,12 @@ def _max_pool(rank: int, dtypes: Any = (), examples: Any = None) -> Any:
     "avg_pool",
     Vjp("x geometry", x=lambda grad, geometry, x_shape: _sum_pool_grad(grad, geometry, x_shape)),
 )
-def _sum_pool(x: Tensor, geometry: list[_Windows]) -> Tensor:
-    return _unfolded(x, geometry).sum(tuple(range(-len(geometry), 0)))
+def _sum_pool(x: Tensor, geometry: list[Windows]) -> Tensor:
+    return unfolded(x, geometry).sum(tuple(range(-len(geometry), 0)))
 
 
 @custom_vjp("avg_pool", Vjp("x geometry shape", x=lambda grad, geometry: _sum_pool(grad, geometry)))
-def _sum_pool_grad(grad: Tensor, geometry: list[_Windows], shape: Shape) -> Tensor:
+def _sum_pool_grad(grad: Tensor, geometry: list[Windows], shape: Shape) -> Tensor:
     """Adds `grad` back one dimension at a time, looping over the fewer of taps and windows."""
     for dim, along in enumerate(geometry, len(shape) - len(geometry)):
         wider = grad.new_zeros((*shape[: dim + 1], *grad.shape[dim + 1 :]))
@@ -227,7 +227,7 @@ def _avg_pool(rank: int) -> Any:
         if divisor_override == 0:
             raise InvalidError("divisor_override must not be 0")
         geometry = _geometry(input, rank, (kernel_size, stride, padding, 1), ceil_mode)
-        sums = _sum_pool(_padded(upcast_half(input), geometry, 0), geometry)
+        sums = _sum_pool(padded(upcast_half(input), geometry, 0), geometry)
         divisor: Any = divisor_override or prod(along.size for along in geometry)
         if not divisor_override and (ceil_mode or not count_include_pad):
             divisor = 1
@@ -311,3 +311,5 @@ max_pool1d, max_pool2d = _max_pool(1), _max_pool(2, NUMBERS, _examples)
 avg_pool1d, avg_pool2d = _avg_pool(1), _avg_pool(2)
 adaptive_avg_pool1d, adaptive_avg_pool2d = _adaptive_avg_pool(1), _adaptive_avg_pool(2)
 adaptive_max_pool1d, adaptive_max_pool2d = _adaptive_max_pool(1), _adaptive_max_pool(2)
+max_pool3d, avg_pool3d = _max_pool(3), _avg_pool(3)
+adaptive_avg_pool3d, adaptive_max_pool3d = _adaptive_avg_pool(3), _adaptive_max_pool(3)
