@@ -198,6 +198,12 @@ def _foreach_trunc_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor
     """`trunc_` of each tensor. An argument that is a list has an item for each."""
 def _foreach_zero_(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     """`zero_` of each tensor. An argument that is a list has an item for each."""
+def _sample_dirichlet(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Dirichlet samples for the concentrations along the last dimension, with gradients."""
+def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Gamma samples with the shapes `input` and a rate of 1. They have implicit gradients."""
+def _standard_gamma_grad(input: Tensor, output: Tensor) -> Tensor:
+    """The derivative of the gamma sample `output` by its shape `input`, at a fixed quantile."""
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The absolute value."""
 def abs_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -310,6 +316,8 @@ def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | N
     """Bernoulli samples: 1 with probability `input`, or `p` if that is given, and otherwise 0."""
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """Counts the occurrences of each non-negative integer, or sums their `weights`."""
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """The number of successes in `count` trials, each with the probability `prob`."""
 def bitwise_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input & other`."""
 def bitwise_left_shift(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -873,6 +881,8 @@ def permute_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | Non
     """`permute`, as a contiguous copy."""
 def pinverse(input: Tensor, rcond: float = 1e-15, *, out: Tensor | None = None) -> Tensor:
     """The Moore-Penrose pseudoinverse. See `linalg.pinv`."""
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Poisson samples, with each element of `input` as a rate. They have no gradient."""
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex numbers with these absolute values and angles."""
 def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor:

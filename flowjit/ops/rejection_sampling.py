@@ -1,0 +1,130 @@
+"""Samples from the Poisson, binomial, gamma, Dirichlet and von Mises distributions."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import Any
+
+from flowjit.core import promotion
+from flowjit.core.composite import composite, require_float, require_rank, require_same_dtype
+from flowjit.core.errors import InvalidError
+from flowjit.core.generator import Generator, draw
+from flowjit.core.op import Op
+from flowjit.core.registry import Samples
+from flowjit.core.tensor import Tensor
+from flowjit.core.vjp import NO_GRADIENT, NOT_IMPLEMENTED, Vjp
+from flowjit.ir import affine, build
+from flowjit.ir.dtypes import F64, FLOATS
+from flowjit.ir.formulas import philox
+from flowjit.ir.graph import Value
+from flowjit.ir.scalar import Expr
+from flowjit.ops.dtypes import finfo
+from flowjit.ops.random import Source, rand
+from flowjit.ops.value_checks import holds
+
+
+def _key(position: Expr, seed: Expr, first: Expr) -> Expr:
+    low, high, _, _ = philox.words(seed, first + position)
+    return low | (high << 32)
+
+
+def _sampler(name: str, routine: str, *options: bool, vjp: Vjp = NO_GRADIENT) -> Op:
+    """The op takes a float64 tensor, the two results of `draw`, and any other tensor."""
+
+    def define(parameter: Value, seed: Value, first: Value, *others: Value) -> Value:
+        from flowjit.ops.routines import samplers
+
+        positions = build.iota(parameter.shape, affine.row_major(parameter.shape))
+        keys = build.map_(_key, positions, seed, first)
+        return samplers.elementwise(getattr(samplers, routine)(*options), keys, parameter, *others)
+
+    return Op(name, define, vjp=vjp)
+
+
+def _define_slope(alpha: Value, log_sample: Value) -> Value:
+    from flowjit.ops.routines import samplers
+
+    return samplers.elementwise(samplers.log_gamma_slope(), alpha, log_sample)
+
+
+_slope = Op("_standard_gamma_grad", _define_slope, vjp=NOT_IMPLEMENTED)
+_IMPLICIT = Vjp(
+    "alpha seed first", alpha=lambda grad, alpha, result: grad * _slope.run((), alpha, result)
+)
+_log_gamma = _sampler("_standard_gamma", "log_gamma", vjp=_IMPLICIT)
+_poisson = _sampler("poisson", "count", False)
+_binomial = _sampler("binomial", "count", True)
+_von_mises = _sampler("_sample_von_mises", "von_mises_cosine")
+
+
+def _sample(op: Op, generator: Source, parameter: Tensor, *others: Tensor) -> Tensor:
+    drawn = draw(generator, parameter._layout.numel)
+    return op.run((), parameter.to(F64), *drawn, *(x.to(F64) for x in others))
+
+
+def _require_within(name: str, tensor: Tensor, highest: float = inf) -> None:
+    require_float(name, tensor)
+    message = f"{name} must be " + ("finite and not negative" if highest == inf else "from 0 to 1")
+    if not holds((tensor >= 0) & (tensor < inf if highest == inf else tensor <= highest), message):
+        low, high = tensor.amin().item(), tensor.amax().item()
+        raise InvalidError(f"{message}, but goes from {low} to {high}")
+
+
+def _examples(f: Any, t: Samples) -> list[Tensor]:
+    return [f(t(3, 37).abs(), generator=Generator())]
+
+
+@composite("function", FLOATS, _examples)
+def poisson(input: Tensor, generator: Source = None) -> Tensor:
+    """Poisson samples, with each element of `input` as a rate. They have no gradient."""
+    _require_within("input", input)
+    return _sample(_poisson, generator, input.detach()).to(input.dtype)
+
+
+@composite(
+    "function", FLOATS, lambda f, t: [f(t(3, 37).abs(), t(37).sigmoid(), generator=Generator())]
+)
+def binomial(count: Tensor, prob: Tensor, generator: Source = None) -> Tensor:
+    """The number of successes in `count` trials, each with the probability `prob`."""
+    _require_within("count", count)
+    _require_within("prob", prob, 1)
+    require_same_dtype(count=count, prob=prob)
+    shape = promotion.common_shape("binomial", count.shape, prob.shape)
+    given = (x.detach().expand(shape) for x in (count.floor(), prob))
+    return _sample(_binomial, generator, *given).to(count.dtype)
+
+
+@composite("function", FLOATS, _examples)
+def _standard_gamma(input: Tensor, generator: Source = None) -> Tensor:
+    """Gamma samples with the shapes `input` and a rate of 1. They have implicit gradients."""
+    require_float("input", input)
+    samples = _sample(_log_gamma, generator, input).exp()
+    return samples.clamp(min=finfo(input.dtype).tiny).to(input.dtype)
+
+
+@composite("function", FLOATS, lambda f, t: [f(t(3, 37).abs(), t(3, 37).abs())])
+def _standard_gamma_grad(input: Tensor, output: Tensor) -> Tensor:
+    """The derivative of the gamma sample `output` by its shape `input`, at a fixed quantile."""
+    require_float("input", input)
+    shape = promotion.common_shape("_standard_gamma_grad", input.shape, output.shape)
+    alpha, sample = (x.to(F64).expand(shape) for x in (input, output))
+    slope = _slope.run((), alpha, sample.log()) * sample
+    return slope.masked_fill(sample == 0, 0).to(input.dtype)
+
+
+@composite("function")
+def _sample_dirichlet(input: Tensor, generator: Source = None) -> Tensor:
+    """Dirichlet samples for the concentrations along the last dimension, with gradients."""
+    require_float("input", input)
+    require_rank("input", input, 1)
+    limits = finfo(input.dtype)
+    shares = _sample(_log_gamma, generator, input).softmax(-1)
+    return shares.clamp(limits.tiny, 1 - limits.eps / 2).to(input.dtype)
+
+
+@composite("", FLOATS, _examples)
+def von_mises(concentration: Tensor, generator: Source = None) -> Tensor:
+    """Angles from the von Mises distribution about 0, as float64."""
+    angles = _sample(_von_mises, generator, concentration.detach()).acos()
+    signs = rand(angles.shape, dtype=F64, device=angles.device, generator=generator) - 0.5
+    return angles.copysign(signs)
