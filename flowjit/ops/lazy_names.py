@@ -70,7 +70,8 @@ flowjit.ops.nn.dropout kernels dropout
 flowjit.ops.nn.gradients kernels clip_grad_norm_
 flowjit.ops.nn.losses kernels mse_loss nll_loss
 flowjit.ops.nn.normalization kernels layer_norm
-flowjit.ops.nn.optimizer_updates kernels adam rmsprop sgd
+flowjit.ops.nn.optimizer_updates kernels adadelta adagrad adam adamax asgd nadam radam rmsprop rprop
+flowjit.ops.nn.optimizer_updates kernels sgd
 flowjit.ops.nn.pooling kernels max_pool2d
 flowjit.ops.nn.quantized kernels quantized_linear
 flowjit.ops.nn.recurrent kernels rnn

@@ -1,13 +1,28 @@
 """Optimisers, as in `torch.optim`."""
 
+import sys as _sys
+
 from flowjit._pickling import publish as _publish
+from flowjit.optim import adam as _adam
 from flowjit.optim import lr_scheduler
-from flowjit.optim.adam import Adam, AdamW
+from flowjit.optim.adadelta import Adadelta
+from flowjit.optim.adafactor import Adafactor
+from flowjit.optim.adagrad import Adagrad
+from flowjit.optim.adam import Adam, Adamax, AdamW, NAdam, RAdam
+from flowjit.optim.asgd import ASGD
 from flowjit.optim.lbfgs import LBFGS
+from flowjit.optim.muon import Muon
 from flowjit.optim.optimizer import Optimizer
 from flowjit.optim.rmsprop import RMSprop
+from flowjit.optim.rprop import Rprop
 from flowjit.optim.sgd import SGD
 
-__all__ = ["LBFGS", "SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+__all__ = [
+    "ASGD", "LBFGS", "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Muon",
+    "NAdam", "Optimizer", "RAdam", "RMSprop", "Rprop", "lr_scheduler",
+]  # fmt: skip
+
+# PyTorch has a module for each variant of Adam.
+_sys.modules.update({f"{__name__}.{x}": _adam for x in ("adamax", "adamw", "nadam", "radam")})
 
 _publish(__name__)

@@ -1,4 +1,4 @@
-"""The base of SGD, Adam and RMSprop, whose step is one plan over all the parameters."""
+"""The base of the optimisers whose step is one plan over all the parameters."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.grad_mode import enable_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, F64
-from flowjit.ops.creation import zeros_like
-from flowjit.ops.nn.optimizer_updates import UPDATES, Rule, Run
-from flowjit.optim.optimizer import Closure, Group, Optimizer
+from flowjit.ops.creation import full_like, zeros_like
+from flowjit.ops.nn.optimizer_updates import SCALARS, UPDATES, Rule, Run
+from flowjit.optim.optimizer import Closure, Group, Optimizer, require_not_negative
 from flowjit.runtime.array import READ_ONLY, Layout
 from flowjit.runtime.interrupts import interrupts_deferred
 
@@ -31,6 +31,7 @@ def _can_count(step: Layout, place: str) -> bool:
 
 class ElementwiseOptimizer(Optimizer):
     _identifying_setting: ClassVar[str]  # Only this optimiser's state dicts have that key.
+    _not_negative: ClassVar[tuple[str, ...]] = "lr", "momentum", "weight_decay", "eps", "alpha"
 
     def __init__(self, params: Iterable[Any], hints: Group, **settings: Any) -> None:
         if unknown := hints.keys() - {*_HINTS, *settings}:
@@ -39,15 +40,14 @@ class ElementwiseOptimizer(Optimizer):
 
     def _check(self, group: Group) -> None:
         op = type(self).__name__
-        for name in ("lr", "momentum", "weight_decay", "eps", "alpha"):
-            if not group.get(name, 0) >= 0:
-                raise ValueError(f"{op}: {name} must not be negative, but is {group[name]}")
+        require_not_negative(self, group, *self._not_negative)
         for name in ("differentiable", "capturable"):
             if group.get(name):
                 raise NotImplementedError(f"{op}: {name}=True is not supported")
 
     def load_state_dict(self, state_dict: State) -> None:
-        if any(self._identifying_setting not in group for group in state_dict["param_groups"]):
+        groups = state_dict.get("param_groups", ())  # A hook may be about to supply them.
+        if any(self._identifying_setting not in group for group in groups):
             raise ValueError(
                 f"load_state_dict: state_dict is not from {type(self).__name__}: its groups have "
                 f"no {self._identifying_setting!r}"
@@ -61,6 +61,10 @@ class ElementwiseOptimizer(Optimizer):
     def _for_first_step(self, group: Group) -> Group:
         """The settings with which a parameter that has no state yet is updated."""
         return group
+
+    def _initial(self, group: Group) -> dict[str, float]:
+        """The pieces of state that do not start at zero."""
+        return {}
 
     def _operands(
         self, groups: Iterable[Group], state_of: Callable[[Tensor], Any]
@@ -84,16 +88,16 @@ class ElementwiseOptimizer(Optimizer):
                 numbers += -1.0 if group["maximize"] else 1.0, *map(float, settings)
         return tuple(runs), tensors, numbers
 
-    def _fitted(self, name: str, value: Any, parameter: Tensor) -> Tensor:
+    def _fitted(self, name: str, value: Any, parameter: Tensor, initial: float = 0.0) -> Tensor:
         """A gradient or a piece of state, as the update takes it. It may be absent or loaded."""
         op, place = type(self).__name__, parameter._layout.device
-        if name == "step":
+        if name in SCALARS:
             if isinstance(value, Tensor) and _can_count(value._layout, place):
                 return value
-            steps = 0.0 if value is None else float(value)
+            steps = initial if value is None else float(value)
             return moved(op, host.from_float(op, steps, F32 if steps < 2**24 else F64), place)
         if value is None:
-            return zeros_like(parameter)
+            return full_like(parameter, initial) if initial else zeros_like(parameter)
         given = arguments.tensor(op, name, value)
         if given.shape != parameter.shape:
             raise InvalidError(
@@ -108,16 +112,20 @@ class ElementwiseOptimizer(Optimizer):
         states: dict[Tensor, State] = {}
         groups: list[Group] = []
 
-        def prepare(parameter: Tensor, names: Sequence[str]) -> bool:
+        def prepare(parameter: Tensor, names: Sequence[str], initial: Group) -> bool:
             """Returns whether the parameter had no state. A group may list one twice."""
             old = states.get(parameter) or self.state.get(parameter, {})
             if names:
-                states[parameter] = {x: self._fitted(x, old.get(x), parameter) for x in names}
+                states[parameter] = {
+                    x: self._fitted(x, old.get(x), parameter, initial.get(x, 0.0)) for x in names
+                }
             return all(old.get(name) is None for name in names)
 
         for group in self.param_groups:
-            names = self._rule(group)[0].state
-            active = [(prepare(x, names), x) for x in group["params"] if x._grad is not None]
+            names, initial = self._rule(group)[0].state, self._initial(group)
+            active = [
+                (prepare(x, names, initial), x) for x in group["params"] if x._grad is not None
+            ]
             for is_new, alike in groupby(active, lambda pair: pair[0]):
                 settings = self._for_first_step(group) if is_new else group
                 groups.append(settings | {"params": [x for _, x in alike]})
