@@ -1,5 +1,17 @@
 """As in `torch.utils`."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from flowjit.utils import data
 
-__all__ = ["data"]
+__all__ = ["checkpoint", "data"]
+
+if _TYPE_CHECKING:
+    from flowjit.utils import checkpoint
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "checkpoint":
+            return _import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
