@@ -66,7 +66,7 @@ def bad_arguments(rank, size):
         (lambda: dist.broadcast(x, size), f"broadcast: src must be a rank from 0 to {size - 1}"),
         (lambda: dist.all_reduce([1]), "all_reduce: tensor must be a Tensor"),
         (lambda: dist.all_reduce(x, "sum"), "op must be a ReduceOp"),
-        (lambda: dist.all_reduce(x, group=3), "group must be None or group.WORLD"),
+        (lambda: dist.all_reduce(x, group=3), "group must be None or from new_group"),
         (lambda: dist.all_reduce(x.expand(3, 2)), "one memory location"),
         (lambda: dist.all_reduce(flow.arange(2), dist.ReduceOp.AVG), "needs floats, not int64"),
         (lambda: dist.all_gather([x], x), f"must have {size} tensors, not 1"),
@@ -81,6 +81,70 @@ def bad_arguments(rank, size):
     ]:  # fmt: skip
         with pytest.raises((RuntimeError, TypeError, ValueError), match=words):
             call()
+
+
+def rooted_collectives(rank, size):
+    own, last = flow.arange(6.0).view(2, 3).T + rank, size - 1
+    every = [(own - rank + k).tolist() for k in range(size)]
+    dist.reduce(total := own.clone(), last, dist.ReduceOp.SUM)
+    assert total.tolist() == (np.sum(every, 0).tolist() if rank == last else every[rank])
+    parts = [flow.zeros(3, 2) for _ in every] if rank == last else None
+    dist.gather(own, parts, last)
+    assert rank != last or [x.tolist() for x in parts] == every
+    dist.scatter(part := flow.zeros(2, 3).T, parts and parts[::-1], last)
+    assert part.tolist() == every[last - rank]
+    dist.all_gather_into_tensor(whole := flow.zeros(3 * size, 2), own)
+    assert whole.view(size, 3, 2).tolist() == every
+    dist.reduce_scatter(part, whole.chunk(size))
+    assert part.tolist() == (own * size).tolist()
+    dist.gather_object({rank}, found := [None] * size if rank == last else None, last)
+    dist.scatter_object_list(mine := [None], found, last)
+    assert mine == [{rank}]
+
+
+def point_to_point(rank, size):
+    after, before = (rank + 1) % size, (rank - 1) % size
+    sends = [dist.isend(flow.full((n,), rank), after, tag=n % 7) for n in (0, 3, 100_000)]
+    for n in (100_000, 3, 0):
+        assert dist.recv(found := flow.full((n,), -1), tag=n % 7) == before
+        assert found.tolist() == [before] * n
+    assert all(x.wait() for x in sends)
+    for count, words in ((2, "but gets 2 elements of int64"), (9, "but MPI says")):
+        pair = dist.new_group([0, 1])
+        if rank == 0:
+            dist.send(flow.arange(count), 1, pair)
+        elif rank == 1:
+            with pytest.raises(dist.DistError, match=f"4 elements of float32 from rank 0, {words}"):
+                dist.recv(flow.zeros(4), 0, pair)
+            pair.failure, pair.transfers = None, []  # Or the job would end with an error.
+
+
+def subgroups(rank, size):
+    alone, rest, everyone = dist.new_group([0]), dist.new_group(range(1, size)), dist.new_group()
+    own, other = (rest, alone) if rank else (alone, rest)
+    assert (dist.get_rank(own), dist.get_rank(other)) == (max(rank - 1, 0), -1)
+    members = dist.get_process_group_ranks(own)
+    dist.all_reduce(total := flow.tensor(rank + 1), group=own)
+    assert total.item() == sum(members) + len(members)
+    dist.broadcast(first := flow.tensor(rank), members[0], own)
+    assert first.item() == dist.get_global_rank(own, 0) == min(rank, 1)
+    with pytest.warns(UserWarning, match="not in the group"):
+        dist.barrier(other)
+    with pytest.raises(ValueError, match="src must be"):
+        dist.broadcast(first, 0 if rank else 1, own)
+    # One rank waits for the first call before it makes the second, and the others do not.
+    work = dist.all_reduce(count := flow.ones(100_000), group=everyone, async_op=True)
+    assert rank or work.wait()
+    dist.barrier()
+    assert work.wait() and count[-1].item() == size
+    if rank:
+        shared = Parallel(nn.Linear(1, 1, bias=False), process_group=own)
+        shared(flow.tensor([float(rank)])).backward()
+        assert shared.module.weight.grad.item() == np.mean(members)
+    Parallel(nn.Linear(1, 1))(flow.ones(1)).backward()
+    dist.destroy_process_group(own)
+    with pytest.raises(ValueError, match="has been destroyed"):
+        dist.barrier(own)
 
 
 def cores(rank, size):

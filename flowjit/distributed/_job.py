@@ -16,8 +16,9 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.composite import checked, require_choice
+from flowjit.core.errors import InvalidError
 from flowjit.core.op import forget_plans
-from flowjit.distributed._process_group import LEAVING, DistError, ProcessGroup, Work
+from flowjit.distributed._process_group import LEAVING, DistError, ProcessGroup, Work, joined
 from flowjit.runtime import settings, system
 from flowjit.runtime.cuda import driver
 
@@ -28,9 +29,14 @@ _FLUSH_SECONDS = 0.3
 
 
 class group:
-    """`WORLD` is the only group."""
+    """`WORLD` is the group of all ranks."""
 
     WORLD: ProcessGroup | None = None
+    NON_GROUP_MEMBER = -100  # What `new_group` gives a rank that is not in the group.
+
+
+GroupMember = group
+_OUTSIDE = group.NON_GROUP_MEMBER
 
 
 # This rank's notices that it left earlier groups. Some ranks may not have received them yet.
@@ -141,6 +147,13 @@ def _configure_rank(world: Any) -> None:
     machine.Free()
 
 
+def _seconds(op: str, timeout: timedelta | None) -> float:
+    timeout = timedelta(minutes=30) if timeout is None else timeout
+    if not isinstance(timeout, timedelta) or timeout <= timedelta():
+        raise arguments.wrong_type(op, "timeout", "a positive timedelta", timeout)
+    return timeout.total_seconds()
+
+
 @checked
 def init_process_group(
     backend: str | None = None,
@@ -155,15 +168,13 @@ def init_process_group(
     """
     require_choice("backend", backend, None, "mpi", "gloo")
     require_choice("init_method", init_method, None, "env://")
-    timeout = timedelta(minutes=30) if timeout is None else timeout
-    if not isinstance(timeout, timedelta) or timeout <= timedelta():
-        raise arguments.wrong_type("init_process_group", "timeout", "a positive timedelta", timeout)
+    seconds = _seconds("init_process_group", timeout)
     if group.WORLD is not None:
         raise ValueError("a group already exists; call destroy_process_group() first")
     if _failures:
         raise DistError(f"an earlier group has failed: {_failures[0]}")
     # MPI waits in native code for all ranks to join, so only this can limit the wait.
-    faulthandler.dump_traceback_later(timeout.total_seconds(), file=2, exit=True)
+    faulthandler.dump_traceback_later(seconds, file=2, exit=True)
     try:
         world = mpi().COMM_WORLD
         _check_launcher(world, rank, world_size)
@@ -172,7 +183,8 @@ def init_process_group(
             old = _leave_calls.pop(0)._group
             old.control.Free(), old.data.Free()
         _configure_rank(world)
-        group.WORLD = ProcessGroup(world, timeout.total_seconds())
+        group.WORLD = ProcessGroup(world, seconds, list(range(world.size)))
+        joined.append(group.WORLD)
     finally:
         faulthandler.cancel_dump_traceback_later()
 
@@ -180,9 +192,39 @@ def init_process_group(
 def get_group(op: str, given: object = None) -> ProcessGroup:
     if group.WORLD is None:
         raise ValueError(f"{op}: there is no process group; call init_process_group() first")
-    if given is not None and given is not group.WORLD:
-        raise arguments.wrong_type(op, "group", "None or group.WORLD", given)
-    return group.WORLD
+    if given is None:
+        return group.WORLD
+    if is_outside(given):
+        raise ValueError(f"{op}: this rank is not in the group")
+    if not isinstance(given, ProcessGroup):
+        raise arguments.wrong_type(op, "group", "None or from new_group", given)
+    if given not in joined:
+        raise ValueError(f"{op}: the group has been destroyed")
+    return given
+
+
+def is_outside(given: object) -> bool:
+    return type(given) is int and given == _OUTSIDE
+
+
+@checked
+def new_group(
+    ranks: Any = None, timeout: timedelta | None = None, backend: str | None = None
+) -> Any:
+    """A group of these ranks, in ascending order. Every rank of the job must make the same call."""
+    world, seconds = get_group("new_group"), _seconds("new_group", timeout)
+    require_choice("backend", backend, None, "mpi", "gloo")
+    members = sorted(
+        arguments.integers("new_group", "ranks", [*(world.ranks if ranks is None else ranks)])
+    )
+    if len({*members} & {*world.ranks}) != len(members):
+        raise ValueError(f"ranks must be distinct and from 0 to {world.size - 1}, not {members}")
+    world.enqueue(f"calls new_group of {members}").wait()
+    if not (part := world.control.Split(0 if world.rank in members else mpi().UNDEFINED)):
+        return _OUTSIDE
+    joined.append(ProcessGroup(part, seconds, members))
+    part.Free()
+    return joined[-1]
 
 
 def _forget_group() -> None:
@@ -192,14 +234,23 @@ def _forget_group() -> None:
 
 
 def destroy_process_group(group: object = None) -> None:
-    """Leaves the group. It does not wait for the others, since an exception may be pending."""
-    left = get_group("destroy_process_group", group)
-    _forget_group()
-    with suppress(DistError):
-        _leave_calls.append(left.enqueue(LEAVING))
-        left.poll()
-    if left.failure:
-        _failures.append(left.failure)
+    """Leaves a subgroup, or by default all groups.
+
+    It does not wait for the others, since an exception may be pending.
+    """
+    if is_outside(group):
+        return
+    leaving = [get_group("destroy_process_group", group)]
+    if leaving[0] is GroupMember.WORLD:
+        leaving = joined.copy()
+        _forget_group()
+    for left in leaving:
+        joined.remove(left)
+        with suppress(DistError):
+            _leave_calls.append(left.enqueue(LEAVING))
+            left.poll()
+        if left.failure:
+            _failures.append(left.failure)
 
 
 def is_available() -> bool:
@@ -212,13 +263,40 @@ def is_initialized() -> bool:
 
 
 def get_rank(group: object = None) -> int:
-    """This process's number, from 0."""
-    return get_group("get_rank", group).rank
+    """This process's number in the group, from 0. It is -1 outside the group."""
+    return -1 if is_outside(group) else get_group("get_rank", group).rank
 
 
 def get_world_size(group: object = None) -> int:
-    """The number of ranks."""
-    return get_group("get_world_size", group).size
+    """The number of ranks. It is -1 outside the group."""
+    return -1 if is_outside(group) else get_group("get_world_size", group).size
+
+
+def get_process_group_ranks(group: object) -> list[int]:
+    """The number in the job of each rank of the group."""
+    return get_group("get_process_group_ranks", group).ranks.copy()
+
+
+@checked
+def get_global_rank(group: object, group_rank: int) -> int:
+    """A rank's number in the job, from that in the group."""
+    ranks = get_group("get_global_rank", group).ranks
+    arguments.require_range("group_rank", group_rank, 0, len(ranks) - 1)
+    return ranks[group_rank]
+
+
+def position(group: ProcessGroup, name: str, rank: int) -> int:
+    if rank not in group.ranks:
+        is_range = group.ranks[-1] == group.size - 1
+        wanted = f"a rank from 0 to {group.size - 1}" if is_range else f"one of {group.ranks}"
+        raise InvalidError(f"{name} must be {wanted}, not {rank}")
+    return group.ranks.index(rank)
+
+
+@checked
+def get_group_rank(group: object, global_rank: int) -> int:
+    """A rank's number in the group, from that in the job."""
+    return position(get_group("get_group_rank", group), "global_rank", global_rank)
 
 
 def get_backend(group: object = None) -> str:

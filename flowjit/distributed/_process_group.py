@@ -13,6 +13,7 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 LEAVING = "leaves the group"
@@ -26,8 +27,21 @@ class DistError(RuntimeError):
     """The ranks are out of step, or one has not answered in time."""
 
 
+# The groups that this rank is in. Another rank may be waiting on any of them, so all are polled.
+joined: list[ProcessGroup] = []
+
+
+def encoded(description: str) -> bytes:
+    text = description.encode()
+    return text[:_TEXT_BYTES].ljust(_TEXT_BYTES) + zlib.crc32(text).to_bytes(_CHECKSUM_BYTES)
+
+
+def decoded(description: bytes) -> str:
+    return description[:_TEXT_BYTES].decode(errors="ignore").rstrip()
+
+
 class Work:
-    """A collective that has been started."""
+    """A collective, a send or a receive that has been started."""
 
     def __init__(
         self,
@@ -38,14 +52,17 @@ class Work:
     ) -> None:
         self._group, self._description = group, description
         self._start, self._finish = start, finish
-        text = description.encode()
-        self._sent = text[:_TEXT_BYTES].ljust(_TEXT_BYTES) + zlib.crc32(text).to_bytes(4)
+        self._sent = encoded(description)
         self._received = bytearray(_DESCRIPTION_BYTES * group.size)
-        self._request = group.control.Iallgather(self._sent, self._received)
+        self._request: Any = None
+        self._status: Any = None
         self._done = False
 
     def is_completed(self) -> bool:
         self._group.poll()
+        for other in joined:
+            if other is not self._group and not other.failure:
+                other.poll()
         return self._done
 
     def wait(self) -> bool:
@@ -55,8 +72,8 @@ class Work:
             waited = time.monotonic() - start
             if waited > group.timeout and self._description != LEAVING:
                 group.fail(
-                    f"rank {group.rank} {self._description}, and has waited over {group.timeout:g} "
-                    "seconds for the others"
+                    f"rank {group.ranks[group.rank]} {self._description}, and has waited over "
+                    f"{group.timeout:g} seconds for the others"
                 )
             if waited > _SPIN_SECONDS and not group.in_flight:
                 time.sleep(_SLEEP_SECONDS)
@@ -72,16 +89,16 @@ class Work:
         if len(kinds := dict.fromkeys(received)) == 1:
             return None
         calls = [
-            f"rank {received.index(x)} {x[:_TEXT_BYTES].decode(errors='ignore').rstrip()}"
-            for x in list(kinds)[:4]
+            f"rank {self._group.ranks[received.index(x)]} {decoded(x)}" for x in list(kinds)[:4]
         ]
         return f"the ranks are out of step: {', but '.join(calls)}"
 
 
 class ProcessGroup:
-    """All ranks of the job. After a failure it refuses every call."""
+    """Some or all ranks of the job. After a failure it refuses every call."""
 
-    def __init__(self, world: Any, timeout: float) -> None:
+    def __init__(self, world: Any, timeout: float, ranks: list[int]) -> None:
+        self.ranks = ranks  # In the job. `rank` is this one's position among them.
         self.rank: int = world.rank
         self.size: int = world.size
         self.control, self.data = world.Dup(), world.Dup()
@@ -89,6 +106,8 @@ class ProcessGroup:
         self.failure: str | None = None
         self.unconfirmed: deque[Work] = deque()
         self.in_flight: deque[Work] = deque()
+        self.transfers: list[Work] = []  # Sends and receives, which may end in any order.
+        self.model_numbers = count()
         self.lock = threading.RLock()
 
     def fail(self, reason: str) -> None:
@@ -111,12 +130,41 @@ class ProcessGroup:
         with self.lock:
             self._check()
             work = Work(self, description, start, finish)
+            work._request = self.control.Iallgather(work._sent, work._received)
             self.unconfirmed.append(work)
         return work
+
+    def transfer(
+        self,
+        description: str,
+        start: Callable[[Any], Any],
+        finish: Callable[[], object],
+        status: Any = None,
+    ) -> Work:
+        """Starts a send or a receive, of which the others do not hear. MPI fills in `status`."""
+        with self.lock:
+            self._check()
+            work = Work(self, description, start, finish)
+            work._request, work._status = start(self.data), status
+            self.transfers.append(work)
+        return work
+
+    def _poll_transfers(self) -> None:
+        for work in self.transfers.copy():
+            try:
+                work._done = work._request.Test(work._status)
+            except RuntimeError as error:  # As MPI's is, for a message that is too long.
+                self.fail(
+                    f"rank {self.ranks[self.rank]} {work._description}, but MPI says: {error}"
+                )
+            if work._done:
+                self.transfers.remove(work)
+                work._finish()
 
     def poll(self) -> None:
         with self.lock:
             self._check()
+            self._poll_transfers()
             while self.unconfirmed and self.unconfirmed[0]._request.Test():
                 if reason := self.unconfirmed[0]._mismatch():
                     self.fail(reason)

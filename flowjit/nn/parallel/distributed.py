@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count, zip_longest
+from itertools import zip_longest
 from types import ModuleType
 from typing import Any
 
@@ -14,8 +14,8 @@ from flowjit.core import device as devices
 from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor
-from flowjit.distributed._collectives import gather_objects
 from flowjit.distributed._job import get_group
+from flowjit.distributed._objects import gather_objects
 from flowjit.distributed._process_group import ProcessGroup
 from flowjit.nn.modules.module import Module
 from flowjit.nn.parallel._reducer import Reducer
@@ -24,7 +24,6 @@ __all__ = ["DistributedDataParallel"]
 
 _OP = "DistributedDataParallel"
 _MAX_DEPTH = 8
-_numbers = count()
 
 
 def _tensors_in(output: Any) -> Iterator[Tensor]:
@@ -89,6 +88,7 @@ class DistributedDataParallel(Module):
     """
 
     __reducer: Reducer | None = None  # The first forward makes it.
+    __subgroup: ProcessGroup | None = None
 
     def __init__(
         self,
@@ -120,12 +120,15 @@ class DistributedDataParallel(Module):
         self.module, self.device_ids, self.broadcast_buffers = module, device_ids, broadcast_buffers
         self.require_backward_grad_sync = self.require_forward_param_sync = True
         self.bucket_bytes_cap = megabytes * 2**20
-        self.__number = next(_numbers)
+        self.__number = next(group.model_numbers)
+        self.__subgroup = None if group is get_group(_OP) else group
         for parameter in module.parameters():
             _broadcast_from_rank_0(group, "parameters", [parameter])
         _broadcast_from_rank_0(group, "buffers", list(module.buffers()))
 
     def __getstate__(self) -> dict[str, Any]:
+        if self.__subgroup is not None:
+            raise RuntimeError(f"{_OP}: one on a subgroup cannot be copied; copy its .module")
         return {k: None if isinstance(x, Reducer) else x for k, x in vars(self).items()}
 
     @contextmanager
@@ -138,7 +141,7 @@ class DistributedDataParallel(Module):
             self.require_backward_grad_sync = before
 
     def __current_reducer(self) -> Reducer:
-        group, parameters = get_group(_OP), list[Tensor](self.module.parameters())
+        group, parameters = get_group(_OP, self.__subgroup), list[Tensor](self.module.parameters())
         reducer = self.__reducer or Reducer(group, self.__number, parameters, self.bucket_bytes_cap)
         if list(map(id, parameters)) != list(map(id, reducer.parameters)):
             raise RuntimeError(f"{_OP}: the module's parameters have changed; wrap it again")
@@ -148,7 +151,9 @@ class DistributedDataParallel(Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self.broadcast_buffers and self.require_forward_param_sync:
             what = "buffers in a forward (a call of its .module would not)"
-            _broadcast_from_rank_0(get_group(_OP), what, list(self.module.buffers()))
+            _broadcast_from_rank_0(
+                get_group(_OP, self.__subgroup), what, list(self.module.buffers())
+            )
         if self.device_ids:
             (place,) = self.device_ids
             args = tuple(x.to(place) if isinstance(x, Tensor) else x for x in args)

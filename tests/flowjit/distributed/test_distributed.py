@@ -22,6 +22,11 @@ def test_on_ranks(programs, count):
     assert done.stdout.count("done") == count
 
 
+def test_subgroups_and_messages_between_two_ranks():
+    done = ranks(3, "-m", "tests.ranks", "subgroups", "rooted_collectives", "point_to_point")
+    assert done.stdout.count("done") == 3
+
+
 def test_a_process_without_a_launcher_is_the_only_rank():
     assert python("-m", "tests.ranks", "unused_parameters", "accumulation").stdout == "done\n"
 
