@@ -1,4 +1,4 @@
-"""`ImageFolder`, a dataset of image files with a folder for each class, and its image loader."""
+"""Image datasets. `ImageFolder` reads files with a folder for each class."""
 
 from __future__ import annotations
 
@@ -10,9 +10,14 @@ from typing import Any
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from flowjit._pickling import publish as _publish
 from flowjit.utils.data import Dataset
+from flowjit.vision._archives import CIFAR10, CIFAR100, KMNIST, MNIST, FashionMNIST
 
-__all__ = ["IMG_EXTENSIONS", "ImageFolder", "default_loader"]
+__all__ = [
+    "CIFAR10", "CIFAR100", "IMG_EXTENSIONS", "KMNIST", "MNIST", "FashionMNIST", "ImageFolder",
+    "default_loader",
+]  # fmt: skip
 
 IMG_EXTENSIONS = (
     ".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif",
@@ -133,3 +138,6 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
 
     def __repr__(self) -> str:
         return f"ImageFolder({self.root!r}: {len(self)} images in {len(self.classes)} classes)"
+
+
+_publish(__name__)

@@ -4,7 +4,7 @@ import io
 import pickle
 import re
 from importlib import import_module
-from inspect import isclass, ismodule
+from inspect import isclass, ismodule, signature
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -163,6 +163,12 @@ def _data():
         "InterpolationMode": ("bicubic",), "Lambda": (flow.neg,), "Normalize": (0.5, 2.0),
         "RandomResizedCrop": (2,), "Resize": (2,),
     }  # fmt: skip
+    settings |= {
+        "ConvertImageDtype": (flow.uint8,), "GaussianBlur": (3,), "Pad": (1,), "RandomCrop": (2,),
+        "RandomAffine": (9,), "RandomRotation": (9,), "RandomSolarize": (9,),
+        "RandomAdjustSharpness": (2,), "RandomApply": ([],), "RandomChoice": ([],),
+        "RandomOrder": ([],),
+    }  # fmt: skip
     for name in transforms.__all__:
         yield name, getattr(transforms, name)(*settings.get(name, ()))
     with TemporaryDirectory() as root:
@@ -170,6 +176,40 @@ def _data():
         folder = vision.ImageFolder(root, transforms.ToTensor(), allow_empty=True)
     folder.root = "photos"
     yield "ImageFolder", folder
+
+
+def _later_training():
+    """These came after the release."""
+    if not hasattr(optim, "Muon"):
+        return
+    for name in "Adadelta Adafactor Adagrad Adamax ASGD Muon NAdam RAdam Rprop".split():
+        yield name, getattr(optim, name)([nn.Parameter(flow.ones(1, 1))])
+    yield "CyclicLR", lr_scheduler.CyclicLR(optim.SGD([nn.Parameter(flow.ones(1))]), 0.1, 1.0)
+    for name in ("CIFAR100", "FashionMNIST", "KMNIST"):  # They need files, so these are empty.
+        yield name, object.__new__(getattr(vision.datasets, name))
+    D, x = flow.distributions, flow.full((2,), 0.5)
+    normal, exp = D.Normal(x, x), D.ExpTransform()
+    settings = {
+        "Binomial": (2, x), "Multinomial": (2, x), "Uniform": (0, x), "Independent": (normal, 1),
+        "MultivariateNormal": (x, x.diag()), "LowRankMultivariateNormal": (x, x.diag(), x),
+        "MixtureSameFamily": (D.Categorical(x), normal), "TransformedDistribution": (normal, exp),
+        "RelaxedBernoulli": (x, x), "RelaxedOneHotCategorical": (1, x), "NegativeBinomial": (x, x),
+        "CumulativeDistributionTransform": (normal,), "IndependentTransform": (exp, 1),
+        "ReshapeTransform": ((1,), ()), "Bernoulli": (x,), "Geometric": (x,),
+        "Wishart": (3, x.diag()), "LKJCholesky": (2,), "ContinuousBernoulli": (x,),
+        **{f"{name}Transform": ([exp],) for name in ("Cat", "Compose", "Stack")},
+    }  # fmt: skip
+    for name in D.__all__:
+        if isclass(kind := getattr(D, name)):
+            needed = [p for p in signature(kind).parameters.values() if p.default is p.empty]
+            count = 1 if "Categorical" in name else len(needed)
+            yield name, kind(*settings.get(name, [x] * count))
+    c = D.constraints
+    settings = {"independent": (c.real, 1), "cat": ([c.real],), "stack": ([c.real],)}
+    settings |= {"Constraint": (), "MixtureSameFamilyConstraint": (c.real,)}
+    for name in c.__all__:
+        if isclass(kind := getattr(c, name)) and name != "dependent_property":
+            yield name, kind(*settings.get(name, (0, 1) if "interval" in name else (1,)))
 
 
 def _results():
@@ -217,4 +257,6 @@ def instances():
         "quantised embedding": nn.utils.quantize(nn.Embedding(2, 2)),
         "Dim": 2 * flow.export.Dim("batch", max=8), "Dim.AUTO": flow.export.Dim.AUTO,
     }  # fmt: skip
-    return others | dict([*_modules(), *_training(), *_data(), *_results(), *_errors()])
+    return others | dict(
+        [*_modules(), *_training(), *_data(), *_later_training(), *_results(), *_errors()]
+    )

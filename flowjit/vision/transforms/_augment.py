@@ -1,48 +1,28 @@
-"""Random augmentations: `ColorJitter` and `RandAugment`. Pillow computes each one."""
+"""Transforms that change colours, and `RandAugment`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from random import Random
 from typing import Any
 
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageOps
 
 from flowjit.core import arguments
 from flowjit.core.generator import chooser
-from flowjit.vision.transforms._base import InterpolationMode, Transform, filter_of
+from flowjit.vision.transforms import _color
+from flowjit.vision.transforms._base import (
+    InterpolationMode,
+    Transform,
+    WithChance,
+    filter_of,
+)
 
 Jitter = float | Sequence[float]
 
-_ENHANCERS: dict[str, Any] = {
-    "brightness": ImageEnhance.Brightness,
-    "contrast": ImageEnhance.Contrast,
-    "saturation": ImageEnhance.Color,
-    "sharpness": ImageEnhance.Sharpness,
-}
-# RandAugment's effects at its greatest magnitude. A shift is a fraction of the image's side.
-_MAX_SHEAR, _MAX_SHIFT, _MAX_DEGREES, _MAX_ENHANCEMENT, _MAX_BITS = 0.3, 150 / 331, 30, 0.9, 4
 
-
-def _adjusted(image: Image.Image, name: str, amount: float) -> Any:
-    """`amount` is a factor, or for the hue a fraction of a turn."""
-    if name != "hue":
-        return _ENHANCERS[name](image).enhance(amount)
-    if image.mode == "L":
-        return image
-    turned = [(hue + int(amount * 255)) % 256 for hue in range(256)]
-    return image.convert("HSV").point([*turned, *range(256), *range(256)]).convert("RGB")
-
-
-class _ColorTransform(Transform):
-    def _image(self, given: object) -> Image.Image:
-        image = super()._image(given)
-        if image.mode not in ("RGB", "L"):
-            raise ValueError(f"{self._name}: the image's mode must be RGB or L, not {image.mode}")
-        return image
-
-
-class ColorJitter(_ColorTransform):
+class ColorJitter(Transform):
     """Changes each property by a random factor, in random order. `hue` is a fraction of a turn.
 
     A number is the greatest change either way, and a pair is a range.
@@ -65,16 +45,20 @@ class ColorJitter(_ColorTransform):
         factors = self._range(name, given)
         return None if factors == (1, 1) else factors
 
-    def __call__(self, img: Image.Image) -> Image.Image:
-        choose, img = chooser(), self._image(img)
+    def __call__(self, img: Any) -> Any:
+        choose = chooser()
+        _color.channels_of(self._name, img)
         for name in choose.sample(["brightness", "contrast", "saturation", "hue"], 4):
             if (limits := getattr(self, name)) is not None:
-                img = _adjusted(img, name, choose.uniform(*limits))
+                img = _color.ADJUSTERS[name](img, choose.uniform(*limits))
         return img
 
 
-class RandAugment(_ColorTransform):
+class RandAugment(Transform):
     """Applies `num_ops` of 14 random changes, at ±`magnitude` out of `num_magnitude_bins - 1`."""
+
+    # The effects at the greatest magnitude: the shear, the turn, the enhancement and the bits lost.
+    _limits = 0.3, 30, 0.9, 4
 
     def __init__(
         self,
@@ -84,7 +68,7 @@ class RandAugment(_ColorTransform):
         interpolation: InterpolationMode | int = InterpolationMode.NEAREST,
         fill: float | Sequence[float] | None = None,
     ) -> None:
-        op = "RandAugment"
+        op = self._name
         self.num_ops = arguments.at_least(op, "num_ops", num_ops, 0, 1000)
         self.num_magnitude_bins = arguments.at_least(
             op, "num_magnitude_bins", num_magnitude_bins, 2
@@ -96,12 +80,23 @@ class RandAugment(_ColorTransform):
         colours = fill if isinstance(fill, Sequence) else [fill or 0]
         self._fill = tuple(int(self._number("fill", x, 0, 255)) for x in colours)
 
-    def _changes(self, image: Image.Image, sign: int) -> dict[str, Callable[[], Any]]:
-        level, bands = self.magnitude / (self.num_magnitude_bins - 1), len(image.getbands())
+    def _shift(self, extent: int) -> float:
+        return 150 / 331 * extent
+
+    def _magnitude(self, choose: Random) -> int:
+        return self.magnitude
+
+    def _changes(
+        self, image: Image.Image, sign: int, magnitude: int
+    ) -> dict[str, Callable[[], Any]]:
+        shear, degrees, enhancement, bits = self._limits
+        level, bands = magnitude / (self.num_magnitude_bins - 1), len(image.getbands())
         if len(self._fill) not in (1, bands):
-            raise ValueError(f"RandAugment: fill is {self.fill}, but the image has {bands} colours")
+            raise ValueError(
+                f"{self._name}: fill is {self.fill}, but the image has {bands} colours"
+            )
         signed, resample = sign * level, filter_of(self.interpolation)
-        fill, factor = self._fill * (bands // len(self._fill)), 1 + _MAX_ENHANCEMENT * signed
+        fill, factor = self._fill * (bands // len(self._fill)), 1 + enhancement * signed
 
         def mapped(*matrix: float) -> Image.Image:
             return image.transform(
@@ -110,13 +105,17 @@ class RandAugment(_ColorTransform):
 
         return {
             "identity": lambda: image,
-            "shear x": lambda: mapped(1, _MAX_SHEAR * signed, 0, 0, 1, 0),
-            "shear y": lambda: mapped(1, 0, 0, _MAX_SHEAR * signed, 1, 0),
-            "shift x": lambda: mapped(1, 0, -int(_MAX_SHIFT * image.width * signed), 0, 1, 0),
-            "shift y": lambda: mapped(1, 0, 0, 0, 1, -int(_MAX_SHIFT * image.height * signed)),
-            "rotate": lambda: image.rotate(_MAX_DEGREES * signed, resample, fillcolor=fill),
-            **{name: partial(_adjusted, image, name, factor) for name in _ENHANCERS},
-            "posterize": lambda: ImageOps.posterize(image, 8 - round(_MAX_BITS * level)),
+            "shear x": lambda: mapped(1, shear * signed, 0, 0, 1, 0),
+            "shear y": lambda: mapped(1, 0, 0, shear * signed, 1, 0),
+            "shift x": lambda: mapped(1, 0, -int(self._shift(image.width) * signed), 0, 1, 0),
+            "shift y": lambda: mapped(1, 0, 0, 0, 1, -int(self._shift(image.height) * signed)),
+            "rotate": lambda: image.rotate(degrees * signed, resample, fillcolor=fill),
+            **{
+                name: partial(f, image, factor)
+                for name, f in _color.ADJUSTERS.items()
+                if name != "hue"
+            },
+            "posterize": lambda: ImageOps.posterize(image, 8 - round(bits * level)),
             "solarize": lambda: ImageOps.solarize(image, -int(-255 * (1 - level) // 1)),
             "autocontrast": lambda: ImageOps.autocontrast(image),
             "equalize": lambda: ImageOps.equalize(image),
@@ -124,6 +123,95 @@ class RandAugment(_ColorTransform):
 
     def __call__(self, img: Image.Image) -> Image.Image:
         choose, img = chooser(), self._image(img)
+        _color.channels_of(self._name, img)
         for _ in range(self.num_ops):
-            img = choose.choice(list(self._changes(img, choose.choice((-1, 1))).values()))()
+            changes = self._changes(img, choose.choice((-1, 1)), self._magnitude(choose))
+            img = choose.choice(list(changes.values()))()
         return img
+
+
+class TrivialAugmentWide(RandAugment):
+    """Applies one of `RandAugment`'s changes, at a random magnitude from a wider range."""
+
+    _limits = 0.99, 135, 0.99, 6
+
+    def __init__(
+        self,
+        num_magnitude_bins: int = 31,
+        interpolation: InterpolationMode | int = InterpolationMode.NEAREST,
+        fill: float | Sequence[float] | None = None,
+    ) -> None:
+        super().__init__(1, 0, num_magnitude_bins, interpolation, fill)
+
+    def _shift(self, extent: int) -> float:
+        return 32
+
+    def _magnitude(self, choose: Random) -> int:
+        return choose.randrange(self.num_magnitude_bins)
+
+
+class Grayscale(Transform):
+    """The luminance, in 1 channel or 3."""
+
+    def __init__(self, num_output_channels: int = 1) -> None:
+        self.num_output_channels = num_output_channels
+
+    def __call__(self, img: Any) -> Any:
+        return _color.rgb_to_grayscale(img, self.num_output_channels)
+
+
+class RandomGrayscale(WithChance):
+    """With probability `p`, the luminance in each channel."""
+
+    def __init__(self, p: float = 0.1) -> None:
+        super().__init__(p)
+
+    def _apply(self, img: Any) -> Any:
+        return _color.rgb_to_grayscale(img, _color.channels_of(self._name, img))
+
+
+class RandomInvert(WithChance):
+    """With probability `p`, the negative."""
+
+    _function = staticmethod(_color.invert)
+
+
+class RandomAutocontrast(WithChance):
+    """With probability `p`, stretches each channel over the whole range."""
+
+    _function = staticmethod(_color.autocontrast)
+
+
+class RandomSolarize(WithChance):
+    """With probability `p`, inverts the values from `threshold` up."""
+
+    def __init__(self, threshold: float, p: float = 0.5) -> None:
+        super().__init__(p)
+        self.threshold = threshold
+
+    def _apply(self, img: Any) -> Any:
+        return _color.solarize(img, self.threshold)
+
+
+class RandomAdjustSharpness(WithChance):
+    """With probability `p`, scales the sharpness."""
+
+    def __init__(self, sharpness_factor: float, p: float = 0.5) -> None:
+        super().__init__(p)
+        self.sharpness_factor = self._number("sharpness_factor", sharpness_factor)
+
+    def _apply(self, img: Any) -> Any:
+        return _color.adjust_sharpness(img, self.sharpness_factor)
+
+
+class GaussianBlur(Transform):
+    """Blurs with a standard deviation that is `sigma`, or is drawn from that range."""
+
+    def __init__(self, kernel_size: int | Sequence[int], sigma: Jitter = (0.1, 2.0)) -> None:
+        self.kernel_size = _color.odd_sizes(self._name, kernel_size)
+        self.sigma = self._range(
+            "sigma", sigma if isinstance(sigma, Sequence) else [sigma] * 2, 1e-9
+        )
+
+    def __call__(self, img: Any) -> Any:
+        return _color.gaussian_blur(img, self.kernel_size, chooser().uniform(*self.sigma))

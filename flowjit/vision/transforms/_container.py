@@ -1,4 +1,4 @@
-"""`Compose` and `Lambda`."""
+"""Transforms that call others."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from flowjit.core import arguments
+from flowjit.core.generator import chooser
 from flowjit.vision.transforms._base import Transform
 from flowjit.vision.transforms._tensors import Normalize, ToTensor, converted
 
@@ -36,6 +37,35 @@ class Compose(Transform):
             else:
                 img = transform(img)
         return img
+
+
+class RandomApply(Compose):
+    """With probability `p`, all the transforms in turn."""
+
+    def __init__(self, transforms: Iterable[Callable[[Any], Any]], p: float = 0.5) -> None:
+        super().__init__(transforms)
+        self.p = self._number("p", p, 0, 1)
+
+    def __call__(self, img: Any) -> Any:
+        return super().__call__(img) if chooser().random() < self.p else img
+
+
+class RandomChoice(Compose):
+    """One of the transforms, picked with the weights `p`."""
+
+    def __init__(self, transforms: Iterable[Callable[[Any], Any]], p: Any = None) -> None:
+        super().__init__(transforms)
+        self.p = p
+
+    def __call__(self, img: Any) -> Any:
+        return chooser().choices(self.transforms, self.p)[0](img)
+
+
+class RandomOrder(Compose):
+    """All the transforms, in random order."""
+
+    def __call__(self, img: Any) -> Any:
+        return Compose(chooser().sample(self.transforms, len(self.transforms)))(img)
 
 
 class Lambda(Transform):

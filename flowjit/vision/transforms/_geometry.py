@@ -1,65 +1,24 @@
-"""Transforms that crop, resize or flip an image.
-
-Colour photos are resized by a generated kernel, with Pillow's weights.
-"""
+"""Transforms that crop, resize, flip, pad or turn an image or a tensor."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-from PIL import Image, ImageOps
-
-from flowjit.core import arguments, host
+from flowjit.core import arguments
 from flowjit.core.generator import chooser
-from flowjit.core.op import Op
-from flowjit.core.specialization import PRECOMPILE_BY_SCRIPT
-from flowjit.core.tensor import allocated
-from flowjit.core.vjp import NO_GRADIENT
-from flowjit.ir.dtypes import I32, I64
-from flowjit.ops.routines.resize import resized
-from flowjit.runtime.array import layout
-from flowjit.vision.transforms._base import MAX_PIXELS, InterpolationMode, Transform, filter_of
-
-Size = int | Sequence[int]
-Box = tuple[int, int, int, int]  # Left, top, right and bottom.
+from flowjit.vision.transforms import _spatial
+from flowjit.vision.transforms._base import InterpolationMode, Transform, WithChance, extent_of
+from flowjit.vision.transforms._spatial import Fill, Mode, Size
 
 _TRIES = 10
-_KERNEL_MODES = (InterpolationMode.BILINEAR, InterpolationMode.BICUBIC)
-# Getting pixels from Pillow takes three copies. A strip of this many stays in the CPU's cache.
-_STRIP_PIXELS = 1 << 15
-
-_resize_op = Op("resize", resized, precompile=PRECOMPILE_BY_SCRIPT, vjp=NO_GRADIENT)
-
-
-def _padded_size(extent: int) -> int:
-    """Buckets sizes, to need few plans. An exact power of two would cause cache conflicts."""
-    return max(1 << (extent - 1).bit_length(), 256) + 16
-
-
-def _resize(
-    image: Image.Image, box: Box, shape: tuple[int, int], mode: InterpolationMode
-) -> Image.Image:
-    """The part of `image` in `box`, at a new height and width. Pixels outside it are unused."""
-    left, top, right, bottom = box
-    height, width = bottom - top, right - left
-    if image.mode != "RGB" or mode not in _KERNEL_MODES or shape == (height, width):
-        return image.crop(box).resize(shape[::-1], filter_of(mode))
-    canvas = allocated(layout(I32, (_padded_size(height), _padded_size(width))), "resize")
-    pixels, rows = host.raw_array(canvas)[:height, :width], -(-_STRIP_PIXELS // width)
-    for start in range(0, height, rows):
-        strip = image.crop((left, top + start, right, min(top + start + rows, bottom)))
-        data = np.frombuffer(strip.tobytes("raw", "RGBX"), np.int32)
-        pixels[start : start + rows] = data.reshape(-1, width)
-    extents = allocated(layout(I64, (2,)), "resize")
-    host.raw_array(extents)[:] = height, width
-    result = _resize_op.run((shape, mode is InterpolationMode.BICUBIC), canvas, extents)
-    return Image.frombytes("RGB", shape[::-1], host.array_of(result).data, "raw", "RGBX")
 
 
 class Resize(Transform):
     """Resizes to a height and a width. One size sets the shorter side, and keeps the ratio."""
+
+    antialias: bool | None = True  # An instance stores only another value.
 
     def __init__(
         self,
@@ -73,18 +32,12 @@ class Resize(Transform):
             arguments.at_least("Resize", "max_size", max_size, sizes[0] + 1)
             if len(sizes) == 2:
                 raise ValueError(f"Resize: max_size goes with one size, not with {size}")
-        self.interpolation = self._interpolation(interpolation, antialias)
+        self.interpolation = self._interpolation(interpolation)
+        if antialias is not True:
+            self.antialias = antialias
 
-    def __call__(self, img: Image.Image) -> Image.Image:
-        (width, height), sizes = self._image(img).size, self._sizes(self.size)
-        if len(sizes) == 1:
-            short, long = sizes[0], int(sizes[0] * max(width, height) / min(width, height))
-            if self.max_size is not None and long > self.max_size:
-                short, long = max(int(self.max_size * short / long), 1), self.max_size
-            sizes = (long, short) if width <= height else (short, long)
-        if math.prod(sizes) > MAX_PIXELS:
-            raise ValueError(f"Resize: an image of size {img.size} would become {sizes[::-1]}")
-        return _resize(img, (0, 0, width, height), (sizes[0], sizes[1]), self.interpolation)
+    def __call__(self, img: Any) -> Any:
+        return _spatial.resize(img, self.size, self.interpolation, self.max_size, self.antialias)
 
 
 class CenterCrop(Transform):
@@ -94,16 +47,14 @@ class CenterCrop(Transform):
         sizes = self._sizes(size)
         self.size = sizes[0], sizes[-1]
 
-    def __call__(self, img: Image.Image) -> Image.Image:
-        top, left = (
-            round((old - new) / 2) if old >= new else -((new - old) // 2)
-            for old, new in zip(self._image(img).size[::-1], self.size, strict=True)
-        )
-        return img.crop((left, top, left + self.size[1], top + self.size[0]))
+    def __call__(self, img: Any) -> Any:
+        return _spatial.center_crop(img, self.size)
 
 
 class RandomResizedCrop(Transform):
     """Resizes a random crop, with a fraction `scale` of the area and `ratio` width / height."""
+
+    antialias: bool | None = True  # An instance stores only another value.
 
     def __init__(
         self,
@@ -116,14 +67,16 @@ class RandomResizedCrop(Transform):
         sizes = self._sizes(size)
         self.size = sizes[0], sizes[-1]
         self.scale, self.ratio = self._range("scale", scale), self._range("ratio", ratio, 1e-9)
-        self.interpolation = self._interpolation(interpolation, antialias)
+        self.interpolation = self._interpolation(interpolation)
+        if antialias is not True:
+            self.antialias = antialias
 
     @staticmethod
     def get_params(
-        img: Image.Image, scale: Sequence[float], ratio: Sequence[float]
+        img: Any, scale: Sequence[float], ratio: Sequence[float]
     ) -> tuple[int, int, int, int]:
         """The top, left, height and width. After ten failed tries, the largest central crop."""
-        choose, (full_width, full_height) = chooser(), img.size
+        choose, (full_height, full_width) = chooser(), extent_of("RandomResizedCrop", img)
         for _ in range(_TRIES):
             area = full_width * full_height * choose.uniform(*scale)
             aspect = math.exp(choose.uniform(*map(math.log, ratio)))
@@ -136,17 +89,150 @@ class RandomResizedCrop(Transform):
         height = min(full_height, max(round(full_width / ratio[0]), 1))
         return (full_height - height) // 2, (full_width - width) // 2, height, width
 
-    def __call__(self, img: Image.Image) -> Image.Image:
-        top, left, height, width = self.get_params(self._image(img), self.scale, self.ratio)
-        return _resize(img, (left, top, left + width, top + height), self.size, self.interpolation)
+    def __call__(self, img: Any) -> Any:
+        extent_of(self._name, img)
+        part = self.get_params(img, self.scale, self.ratio)
+        return _spatial.resized_crop(img, *part, self.size, self.interpolation, self.antialias)
 
 
-class RandomHorizontalFlip(Transform):
+class RandomHorizontalFlip(WithChance):
     """Flips an image left to right, with probability `p`."""
 
-    def __init__(self, p: float = 0.5) -> None:
-        self.p = self._number("p", p, 0, 1)
+    _function = staticmethod(_spatial.hflip)
 
-    def __call__(self, img: Image.Image) -> Image.Image:
-        self._image(img)
-        return ImageOps.mirror(img) if chooser().random() < self.p else img
+
+class RandomVerticalFlip(WithChance):
+    """Flips an image top to bottom, with probability `p`."""
+
+    _function = staticmethod(_spatial.vflip)
+
+
+class Pad(Transform):
+    """Adds a border: one width, those across and down, or left, top, right and bottom."""
+
+    def __init__(self, padding: Size, fill: Fill = 0, padding_mode: str = "constant") -> None:
+        self.padding, self.fill, self.padding_mode = padding, fill, padding_mode
+
+    def __call__(self, img: Any) -> Any:
+        return _spatial.pad(img, self.padding, self.fill, self.padding_mode)
+
+
+class RandomCrop(Transform):
+    """Crops at a random place, after any `padding`."""
+
+    def __init__(
+        self,
+        size: Size,
+        padding: Size | None = None,
+        pad_if_needed: bool = False,
+        fill: Fill = 0,
+        padding_mode: str = "constant",
+    ) -> None:
+        sizes = self._sizes(size)
+        self.size, self.padding, self.pad_if_needed = (sizes[0], sizes[-1]), padding, pad_if_needed
+        self.fill, self.padding_mode = fill, padding_mode
+
+    @staticmethod
+    def get_params(img: Any, output_size: Sequence[int]) -> tuple[int, int, int, int]:
+        """The top, left, height and width."""
+        choose, full, (height, width) = chooser(), extent_of("RandomCrop", img), output_size
+        if height > full[0] or width > full[1]:
+            raise ValueError(f"RandomCrop: size {height, width} does not fit in the image's {full}")
+        return (
+            choose.randint(0, full[0] - height),
+            choose.randint(0, full[1] - width),
+            height,
+            width,
+        )
+
+    def __call__(self, img: Any) -> Any:
+        if self.padding is not None:
+            img = _spatial.pad(img, self.padding, self.fill, self.padding_mode)
+        missing = [
+            max(x - y, 0) for x, y in zip(self.size, extent_of(self._name, img), strict=True)
+        ]
+        if self.pad_if_needed and any(missing):
+            img = _spatial.pad(img, missing[::-1], self.fill, self.padding_mode)
+        return _spatial.crop(img, *self.get_params(img, self.size))
+
+
+class _Turning(Transform):
+    def _angles(self, name: str, given: Any) -> tuple[float, float]:
+        """A number is the greatest angle either way."""
+        pair = given if isinstance(given, Sequence) else (-self._number(name, given), given)
+        return self._range(name, pair, -math.inf)
+
+
+class RandomRotation(_Turning):
+    """Turns by a random angle in the range `degrees`."""
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        interpolation: Mode = InterpolationMode.NEAREST,
+        expand: bool = False,
+        center: Sequence[float] | None = None,
+        fill: Fill = 0,
+    ) -> None:
+        self.degrees, self.interpolation = (
+            self._angles("degrees", degrees),
+            self._interpolation(interpolation),
+        )
+        self.expand, self.center, self.fill = expand, center, fill
+
+    @staticmethod
+    def get_params(degrees: Sequence[float]) -> float:
+        return chooser().uniform(*degrees)
+
+    def __call__(self, img: Any) -> Any:
+        angle = self.get_params(self.degrees)
+        return _spatial.rotate(
+            img, angle, self.interpolation, self.expand, self.center, self.fill or 0
+        )
+
+
+class RandomAffine(_Turning):
+    """Turns, shifts, scales and shears at random. `translate` is a share of each side."""
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        translate: Sequence[float] | None = None,
+        scale: Sequence[float] | None = None,
+        shear: float | Sequence[float] | None = None,
+        interpolation: Mode = InterpolationMode.NEAREST,
+        fill: Fill = 0,
+        center: Sequence[float] | None = None,
+    ) -> None:
+        self.degrees = self._angles("degrees", degrees)
+        self.translate = translate and [self._number("translate", x, 0, 1) for x in translate]
+        self.scale = scale and self._range("scale", scale, 1e-9)
+        ranges = (
+            (shear[:2], shear[2:]) if isinstance(shear, Sequence) and len(shear) == 4 else [shear]
+        )
+        self.shear = shear and [x for pair in ranges for x in self._angles("shear", pair)]
+        self.interpolation, self.fill, self.center = (
+            self._interpolation(interpolation),
+            fill,
+            center,
+        )
+
+    @staticmethod
+    def get_params(
+        degrees: Sequence[float],
+        translate: Any,
+        scale_ranges: Any,
+        shears: Any,
+        img_size: Sequence[int],
+    ) -> tuple[float, list[int], float, list[float]]:
+        """The angle, shift, scale and shears, for an image of that width and height."""
+        uniform, shears = chooser().uniform, [*(shears or ()), 0, 0, 0, 0]
+        pairs = zip(translate or (0, 0), img_size, strict=True)
+        shift = [round(uniform(-share, share) * extent) for share, extent in pairs]
+        scale = uniform(*scale_ranges or (1, 1))
+        return uniform(*degrees), shift, scale, [uniform(*shears[:2]), uniform(*shears[2:4])]
+
+    def __call__(self, img: Any) -> Any:
+        size = extent_of(self._name, img)[::-1]
+        chosen = self.get_params(self.degrees, self.translate, self.scale, self.shear, size)
+        return _spatial.affine(img, *chosen, self.interpolation, self.fill or 0, self.center)

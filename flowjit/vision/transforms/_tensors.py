@@ -1,4 +1,4 @@
-"""`ToTensor`, and the transforms that take tensors: `Normalize` and `RandomErasing`."""
+"""Conversions between images, tensors and dtypes; `Normalize` and `RandomErasing`."""
 
 from __future__ import annotations
 
@@ -14,12 +14,13 @@ from flowjit.compiler.compile import traced
 from flowjit.core import arguments, host, promotion
 from flowjit.core.generator import chooser
 from flowjit.core.tensor import Tensor
-from flowjit.ir.dtypes import U8, DType
+from flowjit.ir.dtypes import F32, U8, DType, value_range
 from flowjit.ops.creation import arange, tensor
 from flowjit.ops.random import randn_like
 from flowjit.vision.transforms._base import Transform
 
 _TRIES, _WINDOW_STEP = 10, 56
+_OTHER_MODES = {"RGB": ("YCbCr", "HSV"), "RGBA": ("CMYK", "RGBX")}
 
 
 class _TensorTransform(Transform):
@@ -95,6 +96,94 @@ class ToTensor(Transform):
 
     def __call__(self, pic: Image.Image | NDArray[Any]) -> Tensor:
         return converted(pic, None)
+
+
+def to_tensor(pic: Image.Image | NDArray[Any]) -> Tensor:
+    """An image as channels × height × width. Bytes become floats from 0 to 1."""
+    return converted(pic, None)
+
+
+def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Tensor:
+    """`(x - mean) / std`, with an entry of each for each channel."""
+    return Normalize(mean, std, inplace)(tensor)
+
+
+def pil_to_tensor(pic: Image.Image | NDArray[Any]) -> Tensor:
+    """An image as channels × height × width, with its own dtype and values."""
+    return host.from_data("pil_to_tensor", np.ascontiguousarray(_pixels(pic).transpose(2, 0, 1)))
+
+
+def to_pil_image(pic: Tensor | NDArray[Any], mode: str | None = None) -> Image.Image:
+    """A tensor of channels × height × width, or an array of height × width × channels, as an image.
+
+    Floats from 0 to 1 become bytes, unless `mode` is "F".
+    """
+    if not isinstance(pic, Tensor | np.ndarray):
+        raise arguments.wrong_type("to_pil_image", "pic", "a Tensor or a NumPy array", pic)
+    array = host.array_of(pic.detach().cpu()) if isinstance(pic, Tensor) else pic
+    array = np.moveaxis(array, 0, -1) if isinstance(pic, Tensor) and pic.dim() == 3 else array
+    if array.ndim not in (2, 3) or (array := np.atleast_3d(array)).shape[2] > 4:
+        raise ValueError(f"to_pil_image: shape {list(pic.shape)} is not of up to 4 channels")
+    if array.dtype.kind not in "biu" and mode != "F":
+        array = (array * 255).astype(np.int64).astype(np.uint8)
+    image = Image.fromarray(array[..., 0] if array.shape[2] == 1 else array)
+    if mode is None or mode == image.mode:
+        return image
+    if array.dtype != np.uint8 or mode not in _OTHER_MODES.get(image.mode, ()):
+        raise ValueError(f"to_pil_image: pixels that suit mode {image.mode} cannot be {mode}")
+    return Image.frombytes(mode, image.size, image.tobytes())
+
+
+def white(dtype: DType) -> int:
+    """The greatest value of an image of this dtype."""
+    return 1 if dtype.is_floating_point else int(value_range(dtype)[1])
+
+
+def convert_image_dtype(image: Tensor, dtype: DType = F32) -> Tensor:
+    """Converts, and scales so that white stays white."""
+    old, new = white(arguments.tensor("convert_image_dtype", "image", image).dtype), white(dtype)
+    if image.dtype is dtype or old == new:
+        return image.to(dtype)
+    if dtype.is_floating_point:
+        return image.to(dtype) / old
+    if not image.is_floating_point():
+        return (
+            (image // ((old + 1) // (new + 1))).to(dtype)
+            if old > new
+            else image.to(dtype) * ((new + 1) // (old + 1))
+        )
+    if dtype.itemsize >= image.dtype.itemsize:
+        raise RuntimeError(
+            f"convert_image_dtype: {image.dtype.name} is too narrow for {dtype.name}"
+        )
+    return (image * (new + 0.999)).clamp(max=new).to(dtype)
+
+
+class PILToTensor(Transform):
+    """An image as channels × height × width, with its own dtype and values."""
+
+    def __call__(self, pic: Image.Image) -> Tensor:
+        return pil_to_tensor(self._image(pic))
+
+
+class ToPILImage(Transform):
+    """A tensor or an array as a Pillow image. Floats from 0 to 1 become bytes."""
+
+    def __init__(self, mode: str | None = None) -> None:
+        self.mode = mode
+
+    def __call__(self, pic: Tensor | NDArray[Any]) -> Image.Image:
+        return to_pil_image(pic, self.mode)
+
+
+class ConvertImageDtype(Transform):
+    """Converts a tensor, and scales it so that white stays white."""
+
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+
+    def __call__(self, image: Tensor) -> Tensor:
+        return convert_image_dtype(image, self.dtype)
 
 
 def _window(start: int, length: int, extent: int, like: Tensor) -> tuple[slice, Tensor]:
