@@ -8,7 +8,7 @@ import reprlib
 from collections.abc import Sequence
 from functools import partial
 from math import inf, isfinite, trunc
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -274,7 +274,8 @@ def as_operand(value: object) -> Any:
     """A tensor or a number, which may be complex, or else None."""
     if isinstance(value, Tensor):
         return value
-    return complex(value) if isinstance(value, _COMPLEX) else as_number(value)
+    found = as_number(value)
+    return complex(value) if found is None and isinstance(value, _COMPLEX) else found
 
 
 def operand(op: str, name: str, value: object, number_allowed: bool = True) -> Operand:
@@ -301,9 +302,10 @@ def element(op: str, value: object, of: DType, name: str = "value") -> Number:
     """Converts `value` to a number that dtype `of` can hold. An int never goes through a float."""
     if type(value) is float and abs(value) <= LARGEST_FINITE.get(of, -inf):
         return value
-    if isinstance(found := scalar(op, name, value), complex):
-        return cast(Number, _complex_element(op, found, of, name))
-    given, of = cast(Number, found), of.real
+    given: Number = value if type(value) is int else scalar(op, name, value)
+    if type(given) is complex:
+        return _complex_element(op, given, of, name)
+    of = of.real
     if is_int := type(given) is int or number_type(given) is int:
         check_64_bits(op, given)
     if of is BOOL:

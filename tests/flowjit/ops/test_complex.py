@@ -66,6 +66,21 @@ def test_machine_code(program, name, compiled):
     check(program, name, wrap=flow.compile if compiled else lambda f: f)
 
 
+@pytest.mark.slow(period=2)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_plans_at_new_sizes_and_with_overlap(compiled):
+    def function(z):
+        z[1:] *= z[:-1]
+        return z * z.real[::-1] + 0.5j
+
+    for size in [*range(40), 1000, 70001, 3]:
+        array = numbers(size, name="complex64")
+        z = flow.tensor(array)
+        found, wanted = (flow.compile(function) if compiled else function)(z), function(array)
+        np.testing.assert_allclose(found.numpy(), wanted, 1e-5, 1e-6)
+        np.testing.assert_allclose(z.numpy(), array, 1e-5, 1e-6)
+
+
 @pytest.mark.mostly_interpreted
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_vmap(program):
