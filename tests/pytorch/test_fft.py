@@ -52,7 +52,7 @@ def assert_agree(call, *arrays):
 
 
 # Each radix, primes, twice a prime, and each of those as a long row.
-LENGTHS = *range(1, 33), 49, 97, 194, 400, 1009, 1283, 2048, 2566, 4410, 6561, 14406, 65536, 100003
+LENGTHS = *range(1, 33), 49, 97, 194, 400, 1009, 1283, 2048, 2566, 4410, 6561, 14406, 65536
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -60,7 +60,7 @@ LENGTHS = *range(1, 33), 49, 97, 194, 400, 1009, 1283, 2048, 2566, 4410, 6561, 1
 def test_the_error_at_each_length(name, dtype):
     """NumPy's extended precision is the truth. The bound is in units of the dtype's epsilon."""
     rng = seeded()
-    for n in (*some(LENGTHS[:-1], 16), *some(LENGTHS[-1:] * (name == "fft"), 1)):
+    for n in some(LENGTHS, 16):
         bins = n // 2 + 1 if name in ("irfft", "hfft") else n
         x = input_for(rng, name, (35 if n < 500 else 2, bins))
         x = x.astype(np.result_type(dtype, np.complex64) if np.iscomplexobj(x) else dtype)

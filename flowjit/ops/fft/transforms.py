@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, Literal
 
 from flowjit.core.composite import Ints, as_float, axis, composite, require_choice
 from flowjit.core.errors import InvalidError
+from flowjit.core.modes import varies
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, F64, HALVES, complex_type
 from flowjit.ir.sizes import pinned
-from flowjit.ops.fft.kernels.transform import Transform, transform
+from flowjit.ops.fft.kernels.transform import Transform, takes_columns, transform
 from flowjit.ops.shape.complex_views import view_as_complex, view_as_real
 from flowjit.ops.shape.repeat_pad import constant_pad_nd
 
@@ -46,13 +48,13 @@ def _lengths(
     return lengths
 
 
-def _as_rows(x: Tensor, dim: int, last: int, length: int) -> Tensor:
-    """Moves `dim` to `last`, and cuts it or pads it with zeros."""
-    x = x if dim == last else x.movedim(dim, last)
-    missing = length - x._layout.shape[last]
+def _as_rows(x: Tensor, dim: int, to: int, length: int) -> Tensor:
+    """Moves `dim` to `to`, and cuts it or pads it with zeros."""
+    x = x if dim == to else x.movedim(dim, to)
+    missing = length - x._layout.shape[to]
     if missing > 0:
-        return constant_pad_nd(x, (0, 0) * (x.ndim - 1 - last) + (0, missing))
-    return x.narrow(last, 0, length) if missing else x
+        return constant_pad_nd(x, (0, 0) * (x.ndim - 1 - to) + (0, missing))
+    return x.narrow(to, 0, length) if missing else x
 
 
 def fourier(
@@ -84,9 +86,11 @@ def fourier(
     for k in order:
         n, to_real = lengths[k], real == "output" and k == order[-1]
         bins = n // 2 + 1 if to_real or (real and is_real) else n
-        rows = _as_rows(x, k, last, n if is_real else bins)
-        x = transform(rows, Transform(n, bins, is_real, to_real, inverse, scaling))
-        x, is_real = x if k == last else x.movedim(last, k), to_real
+        count = 0 if is_real or to_real else prod(x._layout.shape[k + 1 : -1])
+        at = k if not varies(count) and takes_columns(n, count, x._layout.device) else last
+        kind = Transform(n, bins, is_real, to_real, inverse, scaling, later_dims=last - at)
+        x = transform(_as_rows(x, k, at, n if is_real else bins), kind)
+        x, is_real = x if k == at else x.movedim(at, k), to_real
     x = x.contiguous() if len(order) > 1 else x
     return x if is_real else view_as_complex(x)
 

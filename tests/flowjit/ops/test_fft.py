@@ -60,6 +60,15 @@ def test_the_routine_stays_inside_its_arrays(n, columns):
     np.testing.assert_allclose(back.numpy(), x, atol=1e-13)
 
 
+def test_columns_are_transformed_where_they_lie():
+    """Each matrix ends in a group that is not full."""
+    x = seeded().standard_normal((2, 3, 11, 2)).view(np.complex128)[..., 0]
+    with dispatch_mode(Interpreter(takes_all=True)):
+        ours = flow.fft.ifft(flow.tensor(x), dim=1)
+    assert ours.is_contiguous()
+    np.testing.assert_allclose(ours.numpy(), np.fft.ifft(x, axis=1), atol=1e-14)
+
+
 @pytest.mark.parametrize("n", [12, 1009, 6000])
 def test_a_row_does_not_depend_on_the_others(n):
     x = flow.tensor(seeded().standard_normal((37, n), np.float32))

@@ -3,11 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from flowjit.ir.dtypes import DType
 from flowjit.ops.fft.kernels.stockham import RADICES, Strategy
 
-_VECTOR_BYTES = 64
-_L1_BYTES = 2**15
 # A vector's worth of longer rows, in two copies, would fill most of an L2 cache.
 LONGEST_IN_GROUP = 2560
 
@@ -55,8 +52,3 @@ def factors(length: int, on_gpu: bool, columns: int = 0) -> Factors:
     columns = 1 if on_gpu else columns or (_columns(padded) if padded > LONGEST_IN_GROUP else 1)
     strategy: Strategy = "threads" if on_gpu else "four_step" if columns > 1 else "group"
     return Factors(strategy, padded, columns, passes_for(padded // columns) + passes_for(columns))
-
-
-def rows_in_group(padded: int, dtype: DType) -> int:
-    """Whole vectors of them: as many as fit in the L1 cache, and at least one."""
-    return max(_L1_BYTES // (4 * padded * _VECTOR_BYTES), 1) * (_VECTOR_BYTES // dtype.itemsize)

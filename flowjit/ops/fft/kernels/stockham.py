@@ -11,30 +11,36 @@ A real row of even length is transformed as half as many complex numbers. A leng
 that is not among `RADICES` becomes a convolution of a longer one, by Bluestein's method.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from flowjit.ir.dtypes import F64, I64, DType
-from flowjit.ir.loop_builder import RoutineBuilder, Size
+from flowjit.ir.loop_builder import RoutineBuilder, Size, round_down
 from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, apply, cast, const, eq, index, is_const, minimum, ne, select
 from flowjit.ops.fft.kernels.butterflies import Complex, butterfly
 
-# In the order of their passes. The first pass alone can have short vectors, so it should be large.
+# In the order of their passes. The first has the shortest vector loops, so it should be large.
 RADICES = 8, 7, 5, 4, 3, 2
 # The numbers that are copied from one row at a time. Their places in scratch stay in L1.
 _TILE = 32
+_UNROLL = 4  # For the loops that copy scalars, which LLVM is told not to unroll.
 # How a batch element gets its parallelism: from several rows, from the columns of one row, or from
 # a GPU's threads, which can share out any pass.
 Strategy = Literal["group", "four_step", "threads"]
 
 
+def rows_in_group(dtype: DType, strategy: Strategy) -> int:
+    """A cache line's worth, which is also the widest vector."""
+    return 64 // dtype.itemsize if strategy == "group" else 1
+
+
 class Sizes(NamedTuple):
     """The routine's sizes, which the counts of passes follow: see `lengths.passes_for`."""
 
-    rows: int
-    group: int  # The most rows in one batch element.
+    run: int  # The rows that are evenly spaced in memory. A group lies within one such run.
+    stride: int  # Between the elements of a row. If it is not 1, neighbouring rows are adjacent.
     plane: int  # The scratch memory for the real parts of a group.
     n: int  # The length of the signal.
     length: int  # That of the complex transform: `n`, or half of it.
@@ -51,10 +57,9 @@ class Sizes(NamedTuple):
 class _Transform:
     def __init__(self, b: RoutineBuilder, dtype: DType, strategy: Strategy) -> None:
         self.b, self.dtype, self.strategy = b, dtype, strategy
-        rows, group, self.plane, self.n, self.length, self.padded, *more = map(
-            b.size, Sizes._fields
-        )
-        self.columns, self.bins, real_input, real_output, inverse, self.scaling, adjoint = more
+        run, self.stride, self.plane, *more = map(b.size, Sizes._fields)
+        self.n, self.length, self.padded, self.columns, self.bins, *flags = more
+        real_input, real_output, inverse, self.scaling, adjoint = flags
         self.passes, self.later_passes = ([b.size(f"of_{x}") for x in RADICES] for _ in range(2))
         self.input, self.twiddles, self.real_twiddles, self.chirps = (
             b.array(name, dtype, "in", shared=True)
@@ -66,8 +71,11 @@ class _Transform:
         self.real_input, self.real_output, self.inverse, self.adjoint = (
             b.let(ne(x, 0), f"is_{x.attr}") for x in (real_input, real_output, inverse, adjoint)
         )
-        present = minimum(rows - self.first, group)
-        self.width = b.let(present, "width") if strategy == "group" else index(1)
+        self.width = rows_in_group(dtype, strategy)
+        self.present = b.let(minimum(run - apply("rem", self.first, run), self.width), "present")
+        # In a group, each vector of imaginary parts follows its real ones, which saves registers.
+        self.imag = index(self.width) if self.width > 1 else self.plane
+        self.pitch = 2 * self.width if self.width > 1 else 1
         self.is_packed = b.let(self.length < self.n, "is_packed")
         self.is_two_sided = b.let(self.bins > (self.n >> 1) + 1, "is_two_sided")
         self.current = b.variable(index(0), "current")  # Where the copy with the values starts.
@@ -79,19 +87,19 @@ class _Transform:
         return self.b.let(select(is_negative, self.number(-1), 1.0), "sign")
 
     def read(self, start: Expr, lane: Expr) -> Complex:
-        parts = start, start + self.plane
+        parts = start, start + self.imag
         return Complex(*(self.b.load(self.scratch, x + lane) for x in parts))
 
     def write(self, start: Expr, lane: Expr, z: Complex) -> None:
         self.b.store(self.scratch, start + lane, z.real)
-        self.b.store(self.scratch, start + self.plane + lane, z.imag)
+        self.b.store(self.scratch, start + self.imag + lane, z.imag)
 
     def at(self, k: Size) -> Expr:
-        return self.current + k * self.width
+        return self.current + k * self.pitch
 
     @contextmanager
     def to_other_copy(self) -> Iterator[Expr]:
-        """Where to write. In place, a short vector's load would wait for the store before it."""
+        """Where the block writes. That copy then has the values."""
         other = self.b.let(self.plane * 2 - self.current, "other")
         yield other
         self.b.assign(self.current, other)
@@ -99,11 +107,18 @@ class _Transform:
     def entry(self, table: Buffer, k: Expr) -> Complex:
         return Complex(self.b.load(table, k * 2), self.b.load(table, k * 2 + 1))
 
+    def planar_entry(self, table: Buffer, start: Size, count: Expr, k: Expr) -> Complex:
+        """From a table with `count` real parts and then the imaginary ones, which suits vectors."""
+        return Complex(self.b.load(table, start + k), self.b.load(table, start + count + k))
+
+    def copy(self, target: Expr, source: Expr) -> None:
+        self.write(target, index(0), self.read(source, index(0)))
+
     @contextmanager
-    def grid(self, count: Size, lanes: Expr) -> Iterator[tuple[Expr, Expr]]:
+    def grid(self, count: Size, lanes: Size) -> Iterator[tuple[Expr, Expr]]:
         """Independent iterations. A CPU vectorises the lanes, and a GPU shares out all of them."""
         b = self.b
-        if is_const(lanes, 1):
+        if is_const(index(lanes), 1):
             with b.loop("k", 0, count, kind="vector") as k:
                 yield k, index(0)
         elif self.strategy == "threads":
@@ -114,30 +129,59 @@ class _Transform:
             with b.loop("k", 0, count) as k, b.loop("lane", 0, lanes, kind="vector") as lane:
                 yield k, lane
 
-    @contextmanager
-    def elements(self, count: Expr) -> Iterator[tuple[Expr, Expr, Expr]]:
-        """For each of `count` elements of each row: its index in all rows, its own, and its row."""
+    def unrolled(self, start: Size, stop: Expr, body: Callable[[Expr], None]) -> None:
         b = self.b
-        if self.strategy != "group":
+        whole = b.let(start + round_down(stop - start, _UNROLL), "whole")
+        with b.loop("k", start, whole, _UNROLL) as k:
+            for more in range(_UNROLL):
+                body(k + more)
+        with b.loop("k", whole, stop) as k:
+            body(k)
+
+    def each_element(self, count: Expr, move: Callable[[Expr, Expr], None]) -> None:
+        """Gives `move` the index in the tensor and in a copy, for `count` elements of each row."""
+        b, stride = self.b, self.stride
+        if self.strategy == "threads":
             with b.loop("k", 0, count, kind="vector") as k:
-                yield self.first * count + k, k, index(0)
-            return
-        with b.loop("tile", 0, count, _TILE) as tile, b.loop("row", 0, self.width) as row:
-            start = b.let((self.first + row) * count, "start")
-            with b.loop("k", tile, minimum(tile + _TILE, count)) as k:
-                yield start + k, k, row
+                return move(self.first * count + k, k)
+        if self.strategy == "four_step":
+            return self.unrolled(0, count, lambda k: move(self.first * count + k, k))
+        within = b.let(apply("rem", self.first, stride), "within")
+        origin = b.let((self.first - within) * count + within, "origin")
+        # The innermost loop follows the tensor's memory.
+        with b.when(eq(stride, 1)), b.loop("tile", 0, count, _TILE) as tile:
+            with b.loop("row", 0, self.present) as row:
+                start, stop = b.let(origin + row * count, "start"), minimum(tile + _TILE, count)
+                self.unrolled(tile, stop, lambda k: move(start + k, k * self.pitch + row))
+        with b.otherwise(), b.loop("k", 0, count) as k:
+            self.unrolled(
+                0, self.present, lambda x: move(origin + k * stride + x, k * self.pitch + x)
+            )
+
+    def clear(self, start: Size, count: Expr) -> None:
+        with self.grid(count, self.width) as (k, lane):
+            self.write(self.at(start + k), lane, Complex(self.number(0), self.number(0)))
 
     def load(self) -> None:
         """The inverse transform is the forward one, between two conjugations."""
-        b = self.b
-        with b.when(self.real_input & ~self.is_packed), self.elements(self.n) as (i, k, row):
-            self.write(self.at(k), row, Complex(b.load(self.input, i), self.number(0)))
+        b, sign = self.b, self.sign(self.inverse & ~self.real_input)
+        count = b.let(select(self.real_output, self.bins, self.length), "count")
+        has_reals = b.let(self.real_input & ~self.is_packed, "has_reals")
+
+        def move_real(i: Expr, own: Expr) -> None:
+            b.store(self.scratch, own, b.load(self.input, i))
+
+        def move_pair(i: Expr, own: Expr) -> None:
+            z = self.entry(self.input, i)
+            self.write(index(0), own, Complex(z.real, z.imag * sign))
+
+        # Absent rows are computed too, and stale values there could be slow subnormals.
+        with b.when(has_reals | (self.present < self.width)):
+            self.clear(0, count)
+        with b.when(has_reals):
+            self.each_element(count, move_real)
         with b.otherwise():
-            sign = self.sign(self.inverse & ~self.real_input)
-            count = b.let(select(self.real_output, self.bins, self.length), "count")
-            with self.elements(count) as (i, k, row):
-                z = self.entry(self.input, i)
-                self.write(self.at(k), row, Complex(z.real, z.imag * sign))
+            self.each_element(count, move_pair)
 
     def store(self) -> None:
         b, n = self.b, cast(self.n, F64)
@@ -147,15 +191,21 @@ class _Transform:
         factor = select(halves, const(F64, 0.5), 1.0)
         factor = select(self.real_input & self.adjoint, factor * 2.0, factor)
         scale = b.let(cast(factor / divisor, self.dtype), "scale")
-        with b.when(self.real_output & ~self.is_packed), self.elements(self.n) as (i, k, row):
-            b.store(self.output, i, b.load(self.scratch, self.at(k) + row) * scale)
+        signed = b.let(scale * self.sign(self.inverse & ~self.real_output), "signed")
+        count = b.let(select(self.real_input, self.bins, self.length), "count")
+
+        def move_real(i: Expr, own: Expr) -> None:
+            b.store(self.output, i, b.load(self.scratch, self.current + own) * scale)
+
+        def move_pair(i: Expr, own: Expr) -> None:
+            z = self.read(self.current, own)
+            b.store(self.output, i * 2, z.real * scale)
+            b.store(self.output, i * 2 + 1, z.imag * signed)
+
+        with b.when(self.real_output & ~self.is_packed):
+            self.each_element(count, move_real)
         with b.otherwise():
-            signed = b.let(scale * self.sign(self.inverse & ~self.real_output), "signed")
-            count = b.let(select(self.real_input, self.bins, self.length), "count")
-            with self.elements(count) as (i, k, row):
-                z = self.read(self.at(k), row)
-                b.store(self.output, i * 2, z.real * scale)
-                b.store(self.output, i * 2 + 1, z.imag * signed)
+            self.each_element(count, move_pair)
 
     def make_ends_real(self, in_adjoint: float) -> None:
         """Bin 0 of a real signal, and bin n / 2 if n is even, are their own conjugates."""
@@ -170,17 +220,26 @@ class _Transform:
 
         The transforms of the even and the odd samples are the Hermitian part and the rest.
         """
-        b, count = self.b, (self.length >> 1) + 1
-        with self.to_other_copy() as other, self.grid(count, self.width) as (k, lane):
-            x, y = (
-                self.read(self.at(k), lane),
-                self.read(self.at(self.length - k), lane).conjugate(),
-            )
-            even, difference = x.plus(y).computed(b), x.minus(y).computed(b)
-            twiddle = self.entry(self.real_twiddles, k).times_minus_i().scaled(sign).computed(b)
-            odd = difference.times(twiddle).computed(b)
-            self.write(other + k * self.width, lane, even.plus(odd))
-            self.write(other + (self.length - k) * self.width, lane, even.minus(odd).conjugate())
+        b, count = self.b, self.length + 1
+
+        def both(k: Expr, x: Complex, partner: Complex) -> tuple[Complex, Complex]:
+            even, difference = (f(partner.conjugate()).computed(b) for f in (x.plus, x.minus))
+            root = self.planar_entry(self.real_twiddles, 0, count, k)
+            odd = difference.times(root.times_minus_i().scaled(sign).computed(b)).computed(b)
+            return even.plus(odd), even.minus(odd).conjugate()
+
+        with self.to_other_copy() as other:
+            if self.strategy == "four_step":  # Vectors only run forwards, so it reverses a copy.
+                self.unrolled(0, count, lambda k: self.copy(other + k, self.at(self.length - k)))
+                with self.grid(count, 1) as (k, _):
+                    x, partner = self.read(self.current, k), self.read(other, k)
+                    self.write(other, k, both(k, x, partner)[0])
+                return
+            with self.grid((self.length >> 1) + 1, self.width) as (k, lane):
+                ends = k, self.length - k
+                results = both(k, *(self.read(self.at(x), lane) for x in ends))
+                for end, z in zip(ends, results, strict=True):
+                    self.write(other + end * self.pitch, lane, z)
 
     @contextmanager
     def conjugate_bins(self) -> Iterator[tuple[Expr, Expr, Expr]]:
@@ -211,6 +270,23 @@ class _Transform:
         with self.b.when(self.is_two_sided):
             self.mirror()
 
+    @contextmanager
+    def butterflies(self, count: Expr, span: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """A `grid` for a pass, each of whose `count` steps covers `span` of a copy."""
+        b = self.b
+        if self.strategy != "group":
+            with self.grid(count, span) as indices:
+                yield indices
+            return
+        # One flat loop. Setting up an inner one would cost as much as a butterfly.
+        k, offset = b.variable(index(0), "k"), b.variable(index(0), "offset")
+        with b.loop("i", 0, count * span, self.pitch):
+            with b.loop("lane", 0, self.width, kind="vector") as lane:
+                yield k, offset + lane
+            wraps = b.let(eq(offset + self.pitch, span), "wraps")
+            b.assign(k, k + cast(wraps, I64))
+            b.assign(offset, select(wraps, 0, offset + self.pitch))
+
     def run_passes(self, length: Expr, width: Expr, passes: list[Expr], table: Size) -> None:
         """Transforms `width` interleaved rows. Their roots of unity start at entry `table`.
 
@@ -223,7 +299,7 @@ class _Transform:
                 count = b.let(apply("quot", length, done * radix), "count")
                 lanes = b.let(done * width, "lanes")
                 part = b.let(count * lanes, "part")
-                with self.to_other_copy() as other, self.grid(count, lanes) as (k, lane):
+                with self.to_other_copy() as other, self.butterflies(count, lanes) as (k, lane):
                     source = b.let(self.current + k * lanes, "source")
                     target = b.let(other + k * lanes * radix, "target")
                     given = [self.read(source + part * j, lane) for j in range(radix)]
@@ -243,23 +319,27 @@ class _Transform:
             choices += zip(self.passes, self.later_passes, strict=True)
             length, width, table, *passes = (b.let(select(is_first, *x)) for x in choices)
             self.run_passes(length, width, passes, table)
-            with (
-                b.when(is_first),
-                self.to_other_copy() as other,
-                b.loop("tile", 0, rows, _TILE) as tile,
-                b.loop("column", 0, columns) as column,
-                b.loop("k", tile, minimum(tile + _TILE, rows)) as k,
-            ):
-                twiddle = self.entry(self.twiddles, rows + columns + column * rows + k)
-                z = self.read(self.current + column, k * columns)
-                self.write(other + column * rows, k, z.times(twiddle))
+            with b.when(is_first):
+                self.transpose(rows, columns)
+                with self.grid(self.padded, 1) as (k, _):
+                    root = self.planar_entry(self.twiddles, (rows + columns) * 2, self.padded, k)
+                    self.write(self.current, k, self.read(self.current, k).times(root))
+
+    def transpose(self, rows: Expr, columns: Expr) -> None:
+        b = self.b
+        with self.to_other_copy() as other, b.loop("tile", 0, rows, _TILE) as tile:
+            with b.loop("column", 0, columns) as column:
+                target, source = b.let(other + column * rows), b.let(self.current + column)
+                stop = minimum(tile + _TILE, rows)
+                self.unrolled(tile, stop, lambda k: self.copy(target + k, source + k * columns))
 
     def multiply(self, by: Size, count: Expr, sign: Expr) -> None:
         """By the chirps from entry `by` on, after a conjugation if `sign` is -1."""
         with self.to_other_copy() as other, self.grid(count, self.width) as (k, lane):
             z = self.read(self.at(k), lane)
             z = Complex(z.real, self.b.let(z.imag * sign))
-            self.write(other + k * self.width, lane, z.times(self.entry(self.chirps, by + k)))
+            chirp = self.planar_entry(self.chirps, by, self.length + self.padded, k)
+            self.write(other + k * self.pitch, lane, z.times(chirp))
 
     def transform(self) -> None:
         """Bluestein's method runs the passes twice, with a product before, between and after."""
@@ -267,13 +347,12 @@ class _Transform:
         convolves = b.let(self.length < self.padded, "convolves")
         with b.when(convolves):
             self.multiply(0, self.length, self.number(1))
-            with self.grid(self.padded - self.length, self.width) as (k, lane):
-                self.write(self.at(self.length + k), lane, Complex(*[self.number(0)] * 2))
+            self.clear(self.length, self.padded - self.length)
         with b.loop("round", 0, cast(convolves, I64) + 1) as round_:
             if self.strategy == "four_step":
                 self.four_step()
             else:
-                self.run_passes(self.padded, self.width, self.passes, 0)
+                self.run_passes(self.padded, index(self.pitch), self.passes, 0)
             with b.when(convolves):
                 by = b.let(select(eq(round_, 0), self.length, 0), "by")
                 count = b.let(select(eq(round_, 0), self.padded, self.length), "count")

@@ -12,9 +12,11 @@ from flowjit.ir.graph import Value
 from flowjit.ir.sizes import pinned
 from flowjit.ops.creation import arange
 from flowjit.ops.fft.kernels import stockham
-from flowjit.ops.fft.kernels.lengths import factors, rows_in_group
+from flowjit.ops.fft.kernels.lengths import factors
 from flowjit.ops.fft.kernels.tables import cached, roots
 from flowjit.ops.shape.cat_split import cat
+
+_FEWEST_COLUMNS = 8  # Fewer would leave most of each vector empty.
 
 
 class Transform(NamedTuple):
@@ -27,6 +29,7 @@ class Transform(NamedTuple):
     inverse: bool = False  # Whether the exponent is positive.
     scaling: int = 0  # The result is divided by this power of the square root of `n`.
     adjoint: bool = False  # Whether it is the transpose of the other real kind.
+    later_dims: int = 0  # Of a complex input and output: the dimensions after the transformed one.
     columns: int = 0  # If given, a CPU takes four steps with this many, however short the row is.
 
     @property
@@ -45,16 +48,18 @@ def _define(
 ) -> Value:
     kind = Transform(*map(pinned, kind))
     n, (strategy, padded, columns, passes) = kind.n, factors(kind.length, gpu, kind.columns)
-    batch = input.shape[: -1 if kind.real_input else -2]
-    row = (n,) if kind.real_output else (kind.bins, 2)
-    rows, group = prod(batch), rows_in_group(padded, input.dtype) if strategy == "group" else 1
+    dim = len(input.shape) - (1 if kind.real_input else 2) - kind.later_dims
+    before, after = input.shape[:dim], input.shape[dim + 1 : -1]
+    shape = (*before, n) if kind.real_output else (*before, kind.bins, *after, 2)
+    runs, run = (prod(before), prod(after)) if after else (1, prod(before))
+    group = stockham.rows_in_group(input.dtype, strategy)
+    firsts = build.iota((runs, (run + group - 1) // group), [run, group])
     # An odd number of vectors, so that the planes fall in different sets of the cache.
     plane = (-(-max(padded + 1, kind.bins) * group // 16) | 1) * 16
-    sizes = stockham.Sizes(
-        rows, group, plane, n, kind.length, padded, columns, *map(int, kind[1:-1])
-    )
-    firsts = build.iota(((rows + group - 1) // group,), [group])
-    arrays = input, twiddles, real_twiddles, chirps, firsts, (*batch, *row)
+    flags = kind.real_input, kind.real_output, kind.inverse, kind.scaling, kind.adjoint
+    lengths = n, kind.length, padded, columns, kind.bins
+    sizes = stockham.Sizes(run, prod(after), plane, *lengths, *map(int, flags))
+    arrays = input, twiddles, real_twiddles, chirps, firsts, shape
     routine = stockham.routine(input.dtype, strategy)
     return build.call(routine, firsts.shape, (*sizes, *passes), *arrays)[0]
 
@@ -78,15 +83,22 @@ _fft: Op = Op(
 )
 
 
-def _first_roots(count: int, order: int, dtype: DType, device: str) -> Tensor:
-    return as_dtype(roots(arange(count, device=device), order), dtype)
+def _planar(pairs: Tensor, dtype: DType) -> Tensor:
+    return as_dtype(pairs.t().flatten(), dtype)
 
 
-def _four_step_roots(padded: int, columns: int, dtype: DType, device: str) -> Tensor:
+def _twiddles(padded: int, columns: int, dtype: DType, device: str) -> Tensor:
     rows = padded // columns
-    down, across = arange(rows, device=device), arange(columns, device=device)
-    powers = cat([down * columns, across * rows, (across[:, None] * down).flatten()])
-    return as_dtype(roots(powers, padded), dtype)
+    down = arange(rows, device=device)
+    if columns == 1:
+        return as_dtype(roots(down, rows), dtype)
+    across = arange(columns, device=device)
+    sides = as_dtype(cat([roots(down, rows), roots(across, columns)]).flatten(), dtype)
+    return cat([sides, _planar(roots((across[:, None] * down).flatten(), padded), dtype)])
+
+
+def _real_twiddles(n: int, dtype: DType, device: str) -> Tensor:
+    return _planar(roots(arange(n // 2 + 1, device=device), n), dtype)
 
 
 def _chirps(length: int, dtype: DType, device: str) -> Tensor:
@@ -95,23 +107,25 @@ def _chirps(length: int, dtype: DType, device: str) -> Tensor:
     chirp = roots(k * k, 2 * length)
     gap = chirp.new_zeros(padded - 2 * length + 1, 2)
     spectrum = transform(cat([chirp, gap, chirp[1:].flip(0)]), Transform(padded, padded, scaling=2))
-    return as_dtype(cat([chirp, spectrum]), dtype)
+    return _planar(cat([chirp, spectrum]), dtype)
+
+
+def takes_columns(n: int, count: int, device: str) -> bool:
+    """Whether `later_dims` may be used, for `count` adjacent columns of `n` complex numbers."""
+    return count >= _FEWEST_COLUMNS and factors(n, device != "cpu").strategy == "group"
 
 
 def transform(input: Tensor, kind: Transform) -> Tensor:
-    """Along the last dimension of a real input, and otherwise along the one before the pairs.
+    """Along the last dimension of a real input, and otherwise before `later_dims` and the pairs.
 
     That dimension must have the length that `kind` needs, and the dtype be float32 or float64.
     """
     place, on_gpu = (input._layout.dtype, input._layout.device), input._layout.device != "cpu"
     _, padded, columns, _ = factors(length := kind.length, on_gpu, kind.columns)
-    if columns > 1:
-        twiddles = cached(_four_step_roots, padded, columns, *place)
-    else:
-        twiddles = cached(_first_roots, padded, padded, *place)
+    twiddles = cached(_twiddles, padded, columns, *place)
     real_twiddles = chirps = twiddles  # The routine does not read a table that it has no use for.
     if length < kind.n:
-        real_twiddles = cached(_first_roots, length // 2 + 1, kind.n, *place)
+        real_twiddles = cached(_real_twiddles, kind.n, *place)
     if length < padded:
         chirps = cached(_chirps, length, *place)
     return _fft.run((kind, on_gpu), input, twiddles, real_twiddles, chirps)
