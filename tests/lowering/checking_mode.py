@@ -33,5 +33,6 @@ class CheckingMode(LoggingMode):
         if not work.op.placed_by_caller and not overlaps:
             outputs = (result if isinstance(result, tuple) else [result])[: len(graph.outputs)]
             written = {k: operands[k].numpy() for k in work.written}
-            assert_same_outcome((0, [x.numpy() for x in outputs], written), expected)
+            reals = [flow.view_as_real(x) if x.is_complex() else x for x in outputs]
+            assert_same_outcome((0, [x.numpy() for x in reals], written), expected)
         return result

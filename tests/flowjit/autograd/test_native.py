@@ -20,6 +20,7 @@ from flowjit.core.modes import ALL_THREADS, DispatchMode, dispatch_mode, dispatc
 from flowjit.core.node import Node, SavedTensor
 from flowjit.core.op import forget_plans
 from flowjit.core.registry import OPS
+from flowjit.ops.fft.kernels import tables
 from flowjit.runtime import native_library
 from flowjit.runtime.native import abi
 from tests.gradients import PROGRAMS, UP_TO_ONE, Leaves, leaf, python_calls, with_derivatives
@@ -91,6 +92,7 @@ def both_orders(results, leaves):
 def test_every_op_launches_the_same_kernels_and_gives_the_same_bits(name):
     def step():
         flow.manual_seed(0)
+        tables._cache.clear()  # Or only the first step would launch the ops that make them.
         samples = Leaves(0.0, 0.2 if name in UP_TO_ONE else 1)
         return both_orders(OPS[name].examples(OPS[name].function, samples), samples.leaves)
 
