@@ -216,6 +216,10 @@ def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic cosine."""
 def acosh_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`Tensor.acosh_`."""
+def adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
+    """Average pooling, with the windows chosen to give a result of `output_size`."""
+def adaptive_max_pool1d(input: Tensor, output_size: Any) -> tuple[Tensor, ...]:
+    """`nn.functional.adaptive_max_pool1d`, with the indices."""
 def add(input: Operand, other: Operand, *, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`input + alpha * other`."""
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
@@ -240,6 +244,10 @@ def all(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = F
     """Whether every element over `dim`, or over all dimensions, is nonzero."""
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
     """Whether `isclose` holds everywhere."""
+def alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """`nn.functional.alpha_dropout`."""
+def alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
+    """`nn.functional.alpha_dropout`, in place."""
 def amax(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
     """The maximum over `dim`, or over all dimensions. Any NaN makes the result NaN."""
 def amin(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
@@ -308,12 +316,18 @@ def atleast_2d(*tensors: Any) -> Any:
     """Each tensor, with dimensions of length 1 added until it has 2."""
 def atleast_3d(*tensors: Any) -> Any:
     """Each tensor, with dimensions of length 1 added until it has 3."""
+def avg_pool1d(input: Tensor, kernel_size: Ints, stride: Any = None, padding: Ints = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None) -> Tensor:
+    """Average pooling: the mean of each window."""
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Tensor | None = None) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
 def bartlett_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
     """A triangle that starts at 0."""
+def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: bool, momentum: float, eps: float, cudnn_enabled: bool) -> Tensor:
+    """`nn.functional.batch_norm`, with the parameters before the statistics."""
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
     """Bernoulli samples: 1 with probability `input`, or `p` if that is given, and otherwise 0."""
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, over the last dimensions."""
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """Counts the occurrences of each non-negative integer, or sums their `weights`."""
 def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
@@ -354,6 +368,12 @@ def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds up to an integer."""
 def ceil_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`Tensor.ceil_`."""
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input`, or `alpha * expm1(input / alpha)` where it is negative."""
+def celu_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`celu`, in place."""
+def channel_shuffle(input: Tensor, groups: int, *, out: Tensor | None = None) -> Tensor:
+    """Interleaves the channels of `groups` equal groups."""
 def cholesky(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The Cholesky factor L with `L @ L.mH = input`, or `L.mH` if `upper`. Reads that triangle."""
 def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -392,6 +412,18 @@ def conj_physical_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`Tensor.conj_physical_`."""
 def constant_pad_nd(input: Tensor, pad: Ints, value: AnyNumber = 0, *, out: Tensor | None = None) -> Tensor:
     """`nn.functional.pad` with a constant."""
+def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Any = 0, dilation: Ints = 1, groups: int = 1, *, out: Tensor | None = None) -> Tensor:
+    """Convolves `input` with the filters in `weight`. As in PyTorch, they are not flipped."""
+def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Any = 0, dilation: Ints = 1, groups: int = 1, *, out: Tensor | None = None) -> Tensor:
+    """Convolves `input` with the filters in `weight`. As in PyTorch, they are not flipped."""
+def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Any = 0, dilation: Ints = 1, groups: int = 1, *, out: Tensor | None = None) -> Tensor:
+    """Convolves `input` with the filters in `weight`. As in PyTorch, they are not flipped."""
+def conv_transpose1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Ints = 0, output_padding: Ints = 0, groups: int = 1, dilation: Ints = 1, *, out: Tensor | None = None) -> Tensor:
+    """A transposed convolution: the input gradient of the convolution with these arguments."""
+def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Ints = 0, output_padding: Ints = 0, groups: int = 1, dilation: Ints = 1, *, out: Tensor | None = None) -> Tensor:
+    """A transposed convolution: the input gradient of the convolution with these arguments."""
+def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Ints = 0, output_padding: Ints = 0, groups: int = 1, dilation: Ints = 1, *, out: Tensor | None = None) -> Tensor:
+    """A transposed convolution: the input gradient of the convolution with these arguments."""
 def copysign(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The magnitude of `input` with the sign of `other`."""
 def corrcoef(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -404,6 +436,8 @@ def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic cosine."""
 def cosh_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`Tensor.cosh_`."""
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08, *, axis: int = 1) -> Tensor:
+    """The cosine similarity of the vectors along `dim`. Norms are clamped to at least `eps`."""
 def count_nonzero(input: Tensor, dim: Ints | None = None, *, out: Tensor | None = None, axis: Ints | None = None) -> Tensor:
     """The number of nonzero elements over `dim`, or over all dimensions."""
 def cov(input: Tensor, *, correction: float = 1, fweights: Tensor | None = None, aweights: Tensor | None = None, out: Tensor | None = None) -> Tensor:
@@ -470,6 +504,10 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None, out
     """`input / other`, exact or rounded by "floor" or "trunc"."""
 def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner product of two vectors."""
+def dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """`nn.functional.dropout`."""
+def dropout_(input: Tensor, p: float, train: bool) -> Tensor:
+    """`nn.functional.dropout`, in place."""
 def dsplit(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
     """`tensor_split` along the third dimension. Sections must be equal."""
 def dstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
@@ -478,6 +516,8 @@ def einsum(*given: Any) -> Tensor:
     """Einstein summation, as in `einsum("ij,jk->ik", a, b)`.
 
     It contracts the operands in pairs, starting with the pair whose result is smallest."""
+def embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False) -> Tensor:
+    """`nn.functional.embedding`, with the table first. A negative `padding_idx` is none."""
 def empty(*sizes: Any, size: Any = None, **options: Unpack[Options]) -> Tensor:
     """An uninitialised tensor."""
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
@@ -516,6 +556,10 @@ def expm1_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`Tensor.expm1_`."""
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """The `n` by `m` identity matrix. `m` defaults to `n`."""
+def feature_alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """`nn.functional.feature_alpha_dropout`."""
+def feature_alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
+    """`nn.functional.feature_alpha_dropout`, in place."""
 def fill(input: Tensor, value: Operand) -> Tensor:
     """`Tensor.fill_` on a copy."""
 def fill_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -583,12 +627,18 @@ def get_device(input: Tensor) -> int:
     """The index of the tensor's GPU, or -1 on the CPU."""
 def gradient(input: Tensor, *, spacing: Any = None, dim: Ints | None = None, edge_order: int = 1, axis: Ints | None = None) -> tuple[Tensor, ...]:
     """Estimates the derivative along each of `dim` by second-order central differences."""
+def grid_sampler(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool) -> Tensor:
+    """`nn.functional.grid_sample`, with numbers for the modes."""
+def group_norm(input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05, cudnn_enabled: bool = True) -> Tensor:
+    """`nn.functional.group_norm`."""
 def gt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input > other`."""
 def hamming_window(window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, **options: Unpack[Options]) -> Tensor:
     """`alpha`, minus `beta` times one period of a cosine."""
 def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
     """A raised cosine. A `periodic` window suits `stft`, and a symmetric one a filter."""
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`input`, or 0 where it is within `lambd` of 0."""
 def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
     """0 where `input` is negative, `values` where it is zero, and 1 where it is positive."""
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None) -> Tensor:
@@ -649,6 +699,8 @@ def index_select(input: Tensor, *, axis: int, index: Tensor, out: Tensor | None 
     """Selects the slices along `dim` at the indices in `index`."""
 def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner product over the last dimension of each operand."""
+def instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: bool, momentum: float, eps: float, cudnn_enabled: bool) -> Tensor:
+    """`nn.functional.instance_norm`, with the parameters before the statistics."""
 def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each matrix. An alias of `linalg.inv`."""
 def is_complex(input: Tensor) -> bool:
@@ -691,6 +743,8 @@ def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product: a block of `other` for each element of `input`."""
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Sequence[Tensor] | None = None, axis: int = -1, keepdims: bool = False) -> ValuesAndIndices:
     """The `k`th smallest element along `dim`, counted from 1, and its index."""
+def layer_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05, cudnn_enable: bool = True) -> Tensor:
+    """`nn.functional.layer_norm`."""
 def lcm(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The least common multiple, or 0 if either operand is 0."""
 def lcm_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -792,6 +846,12 @@ def max(input: Tensor, *, axis: int, keepdim: bool = False, out: Sequence[Tensor
 @overload
 def max(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor:
     """The maximum; with `dim`, the maxima and their first indices; with `other`, `maximum`."""
+def max_pool1d(input: Tensor, kernel_size: Ints, stride: Any = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
+    """Max pooling. `return_indices` adds each first maximum's index in its flattened plane."""
+def max_pool2d(input: Tensor, kernel_size: Ints, stride: Any = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
+    """Max pooling. `return_indices` adds each first maximum's index in its flattened plane."""
+def max_pool3d(input: Tensor, kernel_size: Ints, stride: Any = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
+    """Max pooling. `return_indices` adds each first maximum's index in its flattened plane."""
 def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The elementwise maximum. NaN propagates."""
 def mean(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
@@ -841,8 +901,18 @@ def nansum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dty
     """`sum` of the elements that are not NaN."""
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start` on."""
-def narrow_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+@overload
+def narrow_copy(input: Tensor, dim: int, start: int, length: int, *, out: Tensor | None = None) -> Tensor:
     """`narrow`, as a contiguous copy."""
+@overload
+def narrow_copy(input: Tensor, *, axis: int, start: int, length: int, out: Tensor | None = None) -> Tensor:
+    """`narrow`, as a contiguous copy."""
+def native_batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: bool, momentum: float, eps: float, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """`batch_norm`; and in training, the means and the reciprocals of the standard deviations."""
+def native_group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, N: int, C: int, HxW: int, group: int, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """`group_norm`, the means, and the reciprocals of the standard deviations."""
+def native_layer_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None, bias: Tensor | None, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """`layer_norm`, the means, and the reciprocals of the standard deviations."""
 def ne(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input != other`."""
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -873,14 +943,22 @@ def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, tran
     """`Q @ input3`, or `input3 @ Q`, where Q is the product of the reflections from `geqrf`."""
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The outer product of two vectors."""
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-06, keepdim: bool = False, *, keepdims: bool = False) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
 def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> tuple[Tensor, Tensor, Tensor]:
     """`svd_lowrank` of the rows of `A`, less their mean. The columns of `V` are the components."""
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The `p`-norm distance of each pair of rows, in the order of a matrix's upper triangle."""
 def permute(input: Tensor, dims: Any) -> Tensor:
     """Puts the dimensions in the order `dims`."""
 def permute_copy(input: Tensor, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
     """`permute`, as a contiguous copy."""
 def pinverse(input: Tensor, rcond: float = 1e-15, *, out: Tensor | None = None) -> Tensor:
     """The Moore-Penrose pseudoinverse. See `linalg.pinv`."""
+def pixel_shuffle(input: Tensor, upscale_factor: int, *, out: Tensor | None = None) -> Tensor:
+    """Turns each group of `upscale_factor ** 2` channels into a square of pixels."""
+def pixel_unshuffle(input: Tensor, downscale_factor: int, *, out: Tensor | None = None) -> Tensor:
+    """Undoes `pixel_shuffle`."""
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Poisson samples, with each element of `input` as a rate. They have no gradient."""
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -891,6 +969,8 @@ def positive(input: Tensor) -> Tensor:
     """`+input`."""
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input ** exponent`."""
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu`, with one slope or one for each channel."""
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The product along `dim`, or of all elements. Bools and integers give int64."""
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -947,6 +1027,8 @@ def resolve_conj(input: Tensor) -> Tensor:
     """`input` itself, since no tensor defers a conjugation or a negation."""
 def result_type(tensor1: Operand, tensor2: Operand) -> DType:
     """The dtype of arithmetic between two tensors or numbers."""
+def rms_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    """Divides by the root of the mean square over the last dimensions, and then scales."""
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = None, *, out: Tensor | None = None) -> Tensor:
     """Shifts the elements circularly along `dims`, or along the flattened tensor."""
 def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1), *, out: Tensor | None = None) -> Tensor:
@@ -955,6 +1037,10 @@ def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Ten
     """Rounds to `decimals` decimal places, with ties to even."""
 def round_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """`Tensor.round_`."""
+def rrelu(input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False) -> Tensor:
+    """`leaky_relu`, whose slopes are random in training, and otherwise their mean."""
+def rrelu_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`rrelu`, in place."""
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / sqrt(input)`."""
 def rsqrt_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -997,6 +1083,10 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int, *, out: Ten
 @overload
 def select_scatter(input: Tensor, src: Tensor, *, axis: int, index: int, out: Tensor | None = None) -> Tensor:
     """A copy of `input` whose `select` is `src`."""
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """The scaled ELU, whose constants preserve a mean of 0 and a variance of 1."""
+def selu_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`selu`, in place."""
 def set_default_dtype(d: DType) -> None:
     """Sets the default floating-point dtype, for all threads."""
 def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: Any = None) -> None:
@@ -1105,6 +1195,10 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0, *, axis:
     """Splits along `dim` into that many views of nearly equal size, or at the listed indices."""
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Tensor | None = None) -> Tensor:
     """Contracts the last `dims` dimensions of `a` with the first of `b`, or two lists of dims."""
+def threshold(input: Tensor, threshold: Number, value: Number, inplace: bool = False) -> Tensor:
+    """`input` where it is above `threshold`, and otherwise `value`."""
+def threshold_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`threshold`, in place."""
 def tile(input: Tensor, *sizes: Any, dims: Any = None) -> Tensor:
     """`repeat`, with a count of 1 for leading dimensions that have none."""
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, out: Sequence[Tensor] | None = None, axis: int = -1) -> ValuesAndIndices:
@@ -1215,6 +1309,8 @@ fix = trunc
 ger = outer
 greater = gt
 greater_equal = ge
+grid_sampler_2d = grid_sampler
+grid_sampler_3d = grid_sampler
 is_neg = is_conj
 less = lt
 less_equal = le

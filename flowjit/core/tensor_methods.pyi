@@ -532,6 +532,8 @@ class TensorMethods(_Conversions):
         """`gt`, in place."""
     def half(self, *, memory_format: devices.memory_format = ...) -> Tensor:
         """This tensor as float16."""
+    def hardshrink(self, lambd: float = 0.5) -> Tensor:
+        """`input`, or 0 where it is within `lambd` of 0."""
     def heaviside(self, values: Tensor, *, out: Tensor | None = None) -> Tensor:
         """0 where `input` is negative, `values` where it is zero, and 1 where it is positive."""
     def heaviside_(self, values: Tensor) -> Tensor:
@@ -872,7 +874,11 @@ class TensorMethods(_Conversions):
         """`sum` of the elements that are not NaN."""
     def narrow(self, dim: int, start: int, length: int) -> Tensor:
         """`length` elements along `dim`, from `start` on."""
-    def narrow_copy(self, *args: Any, out: Tensor | Sequence[Tensor] | None = None, **kwargs: Any) -> Any:
+    @overload
+    def narrow_copy(self, dim: int, start: int, length: int, *, out: Tensor | None = None) -> Tensor:
+        """`narrow`, as a contiguous copy."""
+    @overload
+    def narrow_copy(self, *, axis: int, start: int, length: int, out: Tensor | None = None) -> Tensor:
         """`narrow`, as a contiguous copy."""
     def ne(self, other: Operand, *, out: Tensor | None = None) -> Tensor:
         """`input != other`."""
@@ -929,6 +935,8 @@ class TensorMethods(_Conversions):
     def pow(self, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
         """`input ** exponent`."""
     def pow_(self, exponent: Operand) -> Tensor: ...
+    def prelu(self, weight: Tensor) -> Tensor:
+        """`leaky_relu`, with one slope or one for each channel."""
     def prod(self, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None, axis: int | None = None, keepdims: bool = False) -> Tensor:
         """The product along `dim`, or of all elements. Bools and integers give int64."""
     def put(self, index: Tensor, source: Tensor, accumulate: bool = False, *, out: Tensor | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """The module, form and names of the ops that load lazily. `make stubs` writes this."""
 
 LINES = """
+flowjit.ops.buffers function asarray frombuffer
 flowjit.ops.diff_trapezoid function cumulative_trapezoid diff gradient trapezoid trapz
 flowjit.ops.diff_trapezoid method diff
 flowjit.ops.fft.stft function istft stft
@@ -21,7 +22,6 @@ flowjit.ops.in_place_functions function tanh_ trunc_ xlogy_
 flowjit.ops.in_place_functions method arccos_ arccosh_ arcsin_ arcsinh_ arctan2_ arctan_ arctanh_
 flowjit.ops.in_place_functions method float_power_ greater_ greater_equal_ less_ less_equal_
 flowjit.ops.in_place_functions method mvlgamma_ not_equal_ polygamma_ swapaxes_ swapdims_
-flowjit.ops.interop.buffers function asarray frombuffer
 flowjit.ops.linalg.cholesky function cholesky cholesky_inverse cholesky_solve
 flowjit.ops.linalg.cholesky kernels linalg.cholesky
 flowjit.ops.linalg.cholesky linalg cholesky cholesky_ex
@@ -75,6 +75,16 @@ flowjit.ops.nn.optimizer_updates kernels sgd
 flowjit.ops.nn.pooling kernels max_pool2d
 flowjit.ops.nn.quantized kernels quantized_linear
 flowjit.ops.nn.recurrent kernels rnn
+flowjit.ops.nn_names function adaptive_avg_pool1d adaptive_max_pool1d alpha_dropout alpha_dropout_
+flowjit.ops.nn_names function avg_pool1d batch_norm bilinear celu celu_ channel_shuffle conv1d
+flowjit.ops.nn_names function conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+flowjit.ops.nn_names function cosine_similarity dropout dropout_ embedding feature_alpha_dropout
+flowjit.ops.nn_names function feature_alpha_dropout_ grid_sampler grid_sampler_2d grid_sampler_3d
+flowjit.ops.nn_names function group_norm hardshrink instance_norm layer_norm max_pool1d max_pool2d
+flowjit.ops.nn_names function max_pool3d native_batch_norm native_group_norm native_layer_norm
+flowjit.ops.nn_names function pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm
+flowjit.ops.nn_names function rrelu rrelu_ selu selu_ threshold threshold_
+flowjit.ops.nn_names method hardshrink prelu
 flowjit.ops.pointwise.bessel kernels special.airy_ai special.bessel_j0 special.bessel_j1
 flowjit.ops.pointwise.bessel kernels special.bessel_y0 special.bessel_y1 special.modified_bessel_i0
 flowjit.ops.pointwise.bessel kernels special.modified_bessel_i1 special.modified_bessel_k0
@@ -134,6 +144,10 @@ flowjit.ops.queries method is_signed is_sparse_csr is_vulkan is_xla is_xpu retai
 flowjit.ops.reduce.statistics function corrcoef cov std std_mean var var_mean
 flowjit.ops.reduce.statistics kernels std var
 flowjit.ops.reduce.statistics method corrcoef cov std var
+flowjit.ops.rejection_sampling function _sample_dirichlet _standard_gamma _standard_gamma_grad
+flowjit.ops.rejection_sampling function binomial poisson
+flowjit.ops.rejection_sampling kernels _standard_gamma _standard_gamma_grad binomial poisson
+flowjit.ops.rejection_sampling kernels von_mises
 flowjit.ops.selection function combinations fill nonzero_static
 flowjit.ops.selection method nonzero_static
 flowjit.ops.shape.resize function as_strided_ empty_permuted empty_strided resize_as_

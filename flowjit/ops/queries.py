@@ -83,7 +83,7 @@ def __div__(self: Tensor, other: Operand) -> Tensor:
 
 @public("method")
 def __rdiv__(self: Tensor, other: Operand) -> Tensor:
-    return other / self
+    return other / arguments.tensor("__rdiv__", "self", self)
 
 
 @public("method")

@@ -70,7 +70,7 @@ def _counted():
     found = {}
     for x in op_db:
         is_private = re.match(r"_[^_]|torch\.ops|.*_backward$|slice$", x.name)
-        is_determined = not (RANDOM.search(x.name) or UNSET.match(x.name))
+        is_determined = not (RANDOM.search(x.name) or UNSET.match(x.name) or "lowrank" in x.name)
         has_samples = x.supports_dtype(torch.float32, "cpu") and label(x) not in _WITHOUT_SAMPLES
         if is_determined and has_samples and not is_private and not x.name.startswith("jiterator"):
             found.setdefault(x.name, []).append(x)
@@ -150,8 +150,11 @@ def samples(info, dtype, requires_grad=False):
             if (sample := next(found, None)) is None:
                 return
             forms = [sample, sample.noncontiguous()] if gapped_too else [sample]
-        # Attention's dropout draws other numbers here.
-        yield from (((x.input, *x.args), x.kwargs) for x in forms if not x.kwargs.get("dropout_p"))
+        # These draw other numbers here: attention's dropout, and a decomposition that `M` makes
+        # only approximate.
+        is_approximate = info.name == "svd_lowrank" and sample.kwargs.get("M") is not None
+        if not (sample.kwargs.get("dropout_p") or is_approximate):
+            yield from (((x.input, *x.args), x.kwargs) for x in forms)
 
 
 def call(function, arguments):

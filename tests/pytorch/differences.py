@@ -7,6 +7,8 @@ SIGNS = ("linalg.eigh", "linalg.svd", "svd")
 # `docs/pytorch.md` says how these are compared.
 UNORDERED = ("linalg.eig", "linalg.eigvals")
 LOW_RANK = ("pca_lowrank", "svd_lowrank")
+# PyTorch's gradient fails its own `gradcheck`.
+WRONG_GRADIENT = ("as_strided_scatter",)
 ONE_TRIANGLE = ("cholesky_inverse", "cholesky_solve")
 # These accept input for which PyTorch raises.
 TWO_NUMBERS = (
@@ -68,4 +70,6 @@ def comparable_gradients(info, actual, expected, arguments):
     if info.variant_test_name == "subgradients_at_zero":
         # PyTorch's second derivative there is NaN.
         expected = [expected[0], torch.where(expected[1].isnan(), actual[1], expected[1])]
+    if info.name == "masked.logaddexp":  # So is this one, where a mask leaves an element out.
+        expected = [x.where(~x.isnan(), own) for own, x in zip(actual, expected, strict=True)]
     return actual, expected

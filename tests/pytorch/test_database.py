@@ -85,17 +85,18 @@ def check_other_forms(info, arguments, given, actual):
         method = call(getattr(flow.Tensor, info.method_variant.__name__), given)
         assert_close(method, mapped(back, actual))
     if info.inplace_variant and hasattr(flow.Tensor, f"{info.name}_"):
-        check_in_place(info, copied(arguments))
+        check_in_place(info, arguments)
 
 
-def check_in_place(info, arguments):
+def check_in_place(info, original):
+    arguments = copied(original)
     given = database.translated(arguments)
     try:
         call(info.inplace_variant, arguments)
     except (RuntimeError, TypeError):
         return
     assert call(getattr(flow.Tensor, f"{info.name}_"), given) is given[0][0]
-    assert_close(given[0][0], arguments[0][0])
+    assert_close(given[0][0], arguments[0][0], lambda: call(info.op, in_float64(original)))
 
 
 def gradients(library, info, function, arguments):
@@ -159,6 +160,7 @@ DIFFERENTIABLE = [
     if info.supports_autograd
     and torch.float64 in info.supported_backward_dtypes("cpu")
     and not database.RANDOM.search(label)
+    and label not in differences.WRONG_GRADIENT
 ]
 
 
@@ -199,13 +201,12 @@ def test_an_op_that_both_libraries_refuse_is_not_compared():
 
 @pytest.mark.mostly_interpreted(period=None)
 def test_the_manual_has_the_count_and_every_difference():
-    """A name counts once a sample's values have agreed here. `test_samples` tries all samples."""
+    """A name counts once a sample's values have agreed here. `count.py` tries all samples."""
     agreeing = {
         info.name
         for info in OFFERED.values()
         if info.name in database.COUNTED and any(comparisons(check_values, info, all_samples(info)))
     }
-    agreeing -= {*differences.TIES, *differences.SIGNS}
     (promised,) = re.findall(r"At least \*\*(\d+)\*\* of its", PAGES["pytorch"].read_text())
     assert len(agreeing) >= int(promised)
     listed = PAGES["from-pytorch"].read_text()

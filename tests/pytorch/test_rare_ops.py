@@ -64,6 +64,14 @@ lib.linalg.ldl_factor(x * 0); lib.linalg.ldl_factor((x + x.T).fill_diagonal_(0))
 lib.linalg.ldl_solve(*lib.linalg.ldl_factor((x + x.T).fill_diagonal_(0)), x[:, :3])
 """
 DIFFERENTIABLE = """
+lib.conv2d(x[None], x[None, None, :2, :2], None, 1, 1); lib.max_pool2d(x[None], 2)
+lib.layer_norm(x, [4], x[0], x[1], 0.1, False); lib.group_norm(x, 2, x[0]); x.prelu(x[0])
+lib.batch_norm(x, x[0], x[1], None, None, True, 0.1, 0.1, False); lib.threshold_(x * 1, 0.1, 2)
+lib.batch_norm(x, x[0], None, x[1].detach(), x[2].detach().abs(), False, 0.1, 0.1, False)
+lib.instance_norm(x[None], x[0], x[1], None, None, True, 0.1, 0.1, False); lib.selu_(x * 1)
+lib.embedding(x, lib.tensor([3, 1, 3]), 1); lib.embedding(x, lib.tensor([3, 1]), -1)
+lib.dropout(x, 0.5, False); lib.dropout_(x * 1, 1.0, True); lib.adaptive_max_pool1d(x, 2)
+lib.cosine_similarity(x, x.T); lib.rms_norm(x, [4]); lib.pairwise_distance(x, x.T); x.hardshrink()
 lib.igamma(x.detach().abs(), x * x); lib.igammac(x.detach().abs(), x * x)
 lib.special.zeta(x.detach().abs() + 1.5, x * x); lib._foreach_sqrt([x * x])[0]
 lib.relu_(x * 1); (x * x).polygamma_(1); lib.slice_copy(x, 1, 1)
@@ -84,7 +92,7 @@ def matrix(lib, *batch):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("text", calls(PURE + OTHERS))
+@pytest.mark.parametrize("text", calls(PURE + OTHERS + DIFFERENTIABLE))
 def test_eager(text):
     try:
         expected = function(torch, text)(matrix(torch))
@@ -116,3 +124,9 @@ def test_a_shape_parameter_has_no_gradient():
     result = flow.igamma(flow.ones(2, requires_grad=True), flow.ones(2))
     with pytest.raises(NotImplementedError, match="no gradient for their first argument"):
         result.sum().backward()
+
+
+def test_the_gradient_of_as_strided_scatter_agrees_with_differences():
+    x, src = matrix(flow).double().requires_grad_(), flow.ones(2, dtype=flow.float64)
+    given = x, src.requires_grad_(), (2,), (5,), 1
+    assert flow.autograd.gradcheck(flow.as_strided_scatter, given)

@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 from flowjit.core import promotion
 from flowjit.core.composite import composite
 from flowjit.core.custom_vjp import custom_vjp
-from flowjit.core.host import from_data
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Operand, Tensor
@@ -33,7 +32,9 @@ def _in_float64(left: Operand, right: Operand) -> tuple[Tensor, Tensor, DType]:
     dtype = result_type(left, right)
     promotion.require_dtype("special", dtype, ALL)
     dtype = dtype if dtype.is_floating_point else promotion.default_float()
-    tensors = [x for x in (left, right) if isinstance(x, Tensor)] or [from_data("special", left)]
+    tensors = [x for x in (left, right) if isinstance(x, Tensor)]
+    if not tensors:
+        raise TypeError("one of the operands must be a Tensor")
     like = max(tensors, key=lambda x: not x.is_cpu)
     x, y = (
         (x if x.ndim else x.to(like.device)).to(dtype).double()

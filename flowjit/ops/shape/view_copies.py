@@ -6,7 +6,7 @@ from typing import Any
 
 from flowjit.core.composite import Ints, composite, require_same_dtype, require_shape
 from flowjit.core.device import contiguous_format
-from flowjit.core.errors import InvalidError
+from flowjit.core.errors import InvalidError, PositionError
 from flowjit.core.tensor import Tensor
 
 
@@ -14,13 +14,13 @@ def _copied(view: Tensor) -> Tensor:
     return view.clone(memory_format=contiguous_format)
 
 
-def _list_copy(name: str, forms: str = "function out") -> None:
+def _list_copy(name: str) -> None:
     def function(input: Tensor, *args: Any, **kwargs: Any) -> Any:
         views = getattr(input, name)(*args, **kwargs)
         return _copied(views) if isinstance(views, Tensor) else tuple(map(_copied, views))
 
     function.__doc__ = f"`{name}`, as a contiguous copy."
-    composite(forms, name=f"{name}_copy")(function)
+    composite("function out", name=f"{name}_copy")(function)
 
 
 def _list_unsafe(name: str) -> None:
@@ -37,9 +37,16 @@ unfold unsqueeze
 """
 for _name in _VIEWS.split():
     _list_copy(_name)
-_list_copy("narrow", "function method out")
 for _name in ("chunk", "split", "split_with_sizes"):
     _list_unsafe(_name)
+
+
+@composite("function method out")
+def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """`narrow`, as a contiguous copy."""
+    if input.ndim and not -input.ndim <= dim < input.ndim:  # Here PyTorch raises RuntimeError.
+        raise PositionError(f"dim {dim} is out of range for {input.ndim} dimensions")
+    return _copied(input.narrow(dim, start, length))
 
 
 @composite("function out")
