@@ -23,7 +23,10 @@ __all__ = [
 
 
 def _op(function: F) -> F:
-    return checked(function, f"fft.{function.__name__}", out_form=True)
+    name = function.__name__
+    op = checked(function, f"fft.{name}", out_form=True)
+    op.__name__ = op.__qualname__ = name  # Errors show the longer name, and a pickle this one.
+    return op
 
 
 def _length(n: int | None) -> tuple[int] | None:
