@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from functools import wraps
+from typing import Any, cast
 
 from flowjit.core.composite import checked, require_choice, require_rank
 from flowjit.core.decorators import F
@@ -11,6 +13,7 @@ from flowjit.core.generator import Generator
 from flowjit.core.grad_mode import no_grad
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import F64
+from flowjit.nn.parameter import is_lazy
 from flowjit.ops.linalg.lapack import qr
 from flowjit.ops.pointwise.special import ndtri
 
@@ -26,7 +29,16 @@ _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "se
 
 
 def _initializer(function: F) -> F:
-    return no_grad()(checked(function))
+    @wraps(function)
+    def initialize(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_lazy(tensor):
+            raise InvalidError(
+                f"{function.__name__}: a lazy module needs its first call before this"
+            )
+        return call(tensor, *args, **kwargs)
+
+    call = no_grad()(checked(function))
+    return cast(F, initialize)
 
 
 @checked

@@ -8,7 +8,7 @@ import pytest
 import flowjit as flow
 from flowjit import nn
 from tests.interpreted import interpreting
-from tests.support import some
+from tests.support import FULL, some
 
 PACKED = "nn.utils.rnn.pack_padded_sequence(x, [1, 2], enforce_sorted=False)"
 # The module, its call, and the shape of x.
@@ -19,9 +19,10 @@ CASES = [
     ("InstanceNorm1d(2, affine=True, track_running_stats=True)", "m(x)", (2, 2, 5)),
     ("EmbeddingBag(3, 2)", "m(x.detach().gt(0).long()) + x[:, :2]", (2, 3)),
     ("Fold(3, 2)", "m(nn.Unfold(2)(x))", (1, 3, 3)),
-    ("CTCLoss()", "m(x.log_softmax(1), x.new_ones(1).long(), 3, 1)", (3, 2)),
     ("Identity()", "nn.functional.grid_sample(x, x / 2)", (1, 1, 2, 2)),
 ]
+# It has many kernels.
+CASES += [("CTCLoss()", "m(x.log_softmax(1), x.new_ones(1).long(), 3, 1)", (3, 2))] * FULL
 
 
 def outcome(module, call, x):

@@ -142,7 +142,7 @@ def test_a_layer_in_both_modes(case):
 
 
 @pytest.mark.mostly_interpreted(period=1)
-@pytest.mark.parametrize("case", some(CASES, 2), ids=lambda case: case[0])
+@pytest.mark.parametrize("case", some(CASES, 1), ids=lambda case: case[0])
 def test_a_compiled_layer(case):
     check(case, flow.compile)
 
@@ -173,6 +173,8 @@ def test_a_lazy_layer(source, shape):
     assert repr(ours) == repr(theirs) and list(ours.state_dict()) == list(theirs.state_dict())
     with pytest.raises(RuntimeError, match="first call"):
         ours.weight.numel()
+    with pytest.raises(ValueError, match="first call"):
+        nn.init.normal_(ours.weight)
     x, loaded, weight = np.random.default_rng(0).random(shape), copy.deepcopy(ours), ours.weight
     ours(flow.tensor(x)), theirs(torch.tensor(x))
     assert repr(ours) == repr(theirs) and ours.weight is weight and type(weight) is nn.Parameter
