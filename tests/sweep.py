@@ -9,6 +9,8 @@ import numpy as np
 import flowjit as flow
 from flowjit.core.registry import OPS
 from flowjit.ir.scalar import IRError
+from flowjit.ops.nn.recurrent import Steps, Weights
+from flowjit.ops.nn.recurrent_cells import CELLS
 from flowjit.runtime.cache.lookup import NotCompiledError
 from tests import support
 from tests.indices import as_tensors, random_index
@@ -161,6 +163,16 @@ def _quantized_linear(f, d):
         yield partial(f, x, groups * size, d.pick([None, d.tensor((columns,))]), codes, *factors)
 
 
+def _rnn(f, d):
+    batch, inputs, hidden = d.size(1, 3, 40), d.size(1, 5), d.size(1, 5, 32, 70)
+    for kind, cell in CELLS.items():
+        sizes, gates = (batch,) * d.pick([1, 5]) + (1,), cell.gates * hidden
+        shapes = [(gates, inputs), (gates, hidden), (gates,), (gates,)][: d.pick([2, 4])]
+        initial = [d.tensor((batch, hidden)) for _ in range(cell.states)]
+        steps, x = Steps(kind, sizes, d.pick([False, True])), d.tensor((sum(sizes), inputs))
+        yield partial(f, steps, x, initial, Weights(*map(d.tensor, shapes)))
+
+
 def _losses(f, d, target):
     return [partial(f, d.x, target, reduction=x) for x in ("mean", "sum", "none")]
 
@@ -210,6 +222,7 @@ _BY_NAME = {
     "layer_norm": _layer_norm,
     "scaled_dot_product_attention": _attention,
     "quantized_linear": _quantized_linear,
+    "rnn": _rnn,
     "mse_loss": lambda f, d: _losses(f, d, d.tensor(d.shape)),
     "nll_loss": lambda f, d: _losses(f, d, d.shared(np.zeros(d.shape[:1] + d.shape[2:]), "int64")),
 }

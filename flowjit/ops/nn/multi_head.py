@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from flowjit.core.composite import composite, require_shape
+from flowjit.core.composite import composite, require_shape, upcast_half
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir.affine import same_shape
@@ -82,9 +82,8 @@ def multi_head_attention(
         mask = _mask("key_padding_mask", key_padding_mask, [(batch,) * batched + (keys,)], added)
         masks.append(mask[..., None, None, :])
     if need_weights:
-        shares = dropout(
-            attention_weights(query, key, masks, size**-0.5).to(value.dtype), dropout_p
-        )
+        shares = attention_weights(upcast_half(query) * size**-0.5, upcast_half(key), masks, 1.0)
+        shares = dropout(shares.to(value.dtype), dropout_p)
         mixed = shares @ value
         shares = shares if batched else shares[0]
         shares = shares.mean(-3) if average_weights else shares
