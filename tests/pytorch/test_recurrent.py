@@ -71,6 +71,16 @@ def test_values_and_gradients(case):
     check(case)
 
 
+@each_case
+def test_inference(case):
+    source, call, *shapes = case
+    with flow.no_grad():
+        modules = pair(lambda lib: eval(source, vars(lib.nn).copy()))
+        found = [derivatives(*x, call, shapes, 0) for x in zip((flow, torch), modules, strict=True)]
+    for actual, expected in zip(*found, strict=True):
+        np.testing.assert_allclose(actual, expected, 1e-9, 1e-11, strict=True)
+
+
 @pytest.mark.parametrize("case", some(CASES, 4), ids=lambda case: case[0])
 def test_second_derivatives(case):
     check(case, orders=2)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from flowjit.core import autocast
+from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.grad_mode import mode, no_grad
 from flowjit.core.op import as_dtype
@@ -23,7 +24,7 @@ from flowjit.lowering.cpu.gemm import panel_width
 from flowjit.ops.nn import recurrent_cells as kernels
 from flowjit.ops.nn.linear import linear
 from flowjit.ops.nn.recurrent_cells import CELLS
-from flowjit.ops.shape.cat_split import cat
+from flowjit.ops.shape.cat_split import cat, stack
 from flowjit.ops.shape.repeat_pad import constant_pad_nd
 from flowjit.runtime import settings
 
@@ -70,54 +71,18 @@ def _as_tuple(results: Any) -> tuple[Tensor, ...]:
     return (results,) if isinstance(results, Tensor) else results
 
 
-def _split_gates(terms: Sequence[Tensor], count: int) -> list[Tensor]:
-    return [gate for x in terms for gate in x.tensor_split(count, -1)]
-
-
 def _composed_step(
     kind: str, x: Tensor, state: State, weight: Tensor, bias: Tensor | None
-) -> tuple[Tensor, list[Tensor]]:
-    """The gates that `_forward` keeps, and the new states, in differentiable ops."""
-    cell, gates = CELLS[kind], as_dtype(linear(state[0], weight, bias), x.dtype)
-    terms = [gates + x] if cell.sums_terms else [gates, x]
-    return terms[0], cell.forward(*_split_gates(terms, cell.gates), *state)
-
-
-def _forward(
-    steps: Steps,
-    x: Tensor,
-    initial: State,
-    weight: Tensor,
-    bias: Tensor | None,
-    fused: bool,
-    projection: Tensor | None = None,
 ) -> list[Tensor]:
-    """The outputs and the final states; then for backward, each step's gates and old states."""
-    cell, sizes, attributes = CELLS[steps.kind], steps.sizes, (steps.kind,)
-    inputs, biases = x.split(sizes), [] if bias is None else [bias]
-    outputs: list[Any] = [None] * len(sizes)
-    before, kept = outputs.copy(), outputs.copy()
-    if fused:
-        gates, panels = x.new_empty(x.shape), _panels(weight.t(), sizes)
-        kept = list(gates.split(sizes))
+    """The new states and the values to save, in differentiable ops."""
+    cell, gates = CELLS[kind], as_dtype(linear(state[0], weight, bias), x.dtype)
+    terms = [gates + x] if cell.terms == 1 else [gates, x]
+    return cell.forward(*(gate for y in terms for gate in y.tensor_split(cell.gates, -1)), *state)
 
-    def step(t: int, state: State) -> State:
-        before[t] = state
-        if not fused:
-            kept[t], new = _composed_step(steps.kind, inputs[t], state, weight, bias)
-            state = new if projection is None else [new[0] @ projection.t(), new[1]]
-        else:
-            added, apart = ([inputs[t]], []) if cell.sums_terms else (biases, [inputs[t]])
-            kernels.product_into.run((), kept[t], state[0], panels, *added)
-            state = _as_tuple(kernels.cell_forward.run_all(attributes, kept[t], *apart, *state))
-        outputs[t] = state[0]
-        return state
 
-    final = _scan(step, sizes, steps.reverse, initial)
-    if projection is not None:
-        return [cat(outputs), *final]
-    olds = [cat(x) for x in zip(*before, strict=True)]
-    return [cat(outputs), *final, gates if fused else cat(kept), *olds]
+def _by_step(tensors: State, sizes: Sequence[int]) -> list[Any]:
+    """For each step, its rows of each tensor."""
+    return list(zip(*(x.split(sizes) for x in tensors), strict=True))
 
 
 def _can_fuse(*tensors: Tensor | None) -> bool:
@@ -125,29 +90,76 @@ def _can_fuse(*tensors: Tensor | None) -> bool:
     return not any(x is not None and x._layout.levels for x in tensors)
 
 
+def _composed_forward(
+    steps: Steps,
+    x: Tensor,
+    initial: State,
+    weight: Tensor,
+    bias: Tensor | None,
+    saves: bool,
+    projection: Tensor | None = None,
+) -> list[Tensor]:
+    inputs, count, found = x.split(steps.sizes), len(initial), list[Any](steps.sizes)
+
+    def step(t: int, state: State) -> State:
+        new = found[t] = _composed_step(steps.kind, inputs[t], state, weight, bias)
+        if projection is not None:
+            new[0] = as_dtype(linear(new[0], projection), x.dtype)
+        return new[:count]
+
+    final, columns = (
+        _scan(step, steps.sizes, steps.reverse, initial),
+        list(zip(*found, strict=True)),
+    )
+    saved = [stack([cat(y) for y in columns[count:]])] if saves else []
+    return [cat(columns[0]), *final, *saved]
+
+
+def _forward(
+    steps: Steps, x: Tensor, initial: State, weight: Tensor, bias: Tensor | None, saves: bool = True
+) -> list[Tensor]:
+    """The outputs and the final states. With `saves`, also a stack of what backward needs."""
+    if not _can_fuse(x, weight, bias, *initial):
+        return _composed_forward(steps, x, initial, weight, bias, saves)
+    cell, sizes, attributes = CELLS[steps.kind], steps.sizes, (steps.kind,)
+    shape, gates, biases = (
+        (x.shape[0], weight.shape[1]),
+        weight.shape[:1],
+        [bias] * (bias is not None),
+    )
+    outputs, saved = x.new_empty(shape), [x.new_empty((cell.saved, *shape))] if saves else []
+    targets = _by_step([outputs, *(saved[0].unbind() if saves else ())], sizes)
+    inputs, panels = x.split(sizes), _panels(weight.t(), sizes)
+
+    def step(t: int, state: State) -> State:
+        added: Any = [inputs[t]] if cell.terms == 1 else biases
+        terms = [kernels.product.run(gates, state[0], panels, *added), inputs[t]][: cell.terms]
+        return _as_tuple(kernels.cell_forward.run_all(attributes, *terms, *state, *targets[t]))
+
+    return [outputs, *_scan(step, sizes, steps.reverse, initial), *saved]
+
+
 def _backward(
-    steps: Steps, grads: State, terms: State, olds: State, weight: Tensor, fused: bool
+    steps: Steps, grads: State, saved: Tensor, weight: Tensor, fused: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The gradients of the gates' terms, and those of the initial states."""
     cell, sizes, attributes = CELLS[steps.kind], steps.sizes, (steps.kind,)
-    count, hidden = cell.gates, (weight.shape[1],)
-    given, pieces, before = (
-        list(zip(*(x.split(sizes) for x in each), strict=True)) for each in (grads[:1], terms, olds)
-    )
-    found: list[Any] = [None] * len(sizes)
+    count, hidden, found = cell.gates, weight.shape[1:], list[Any](sizes)
+    given, pieces = grads[0].split(sizes), _by_step(saved.unbind()[1:], sizes)
     if fused:
-        joined, panels = [x.new_empty(x.shape) for x in terms], _panels(weight, sizes)
-        found = list(zip(*(x.split(sizes) for x in joined), strict=True))
+        joined = [saved.new_empty((saved.shape[1], weight.shape[0])) for _ in range(cell.terms)]
+        found, panels = _by_step(joined, sizes), _panels(weight, sizes)
 
     def step(t: int, state: State) -> State:
+        parts: Any
         if fused:
-            operands = *given[t], *state, *pieces[t], *before[t]
-            parts: Any = _as_tuple(kernels.cell_backward.run_all(attributes, *operands))
+            parts = _as_tuple(
+                kernels.cell_backward.run_all(attributes, given[t], *state, *pieces[t])
+            )
         else:
-            gates = _split_gates(pieces[t], count)
-            parts = cell.backward(given[t][0] + state[0], *state[1:], *gates, *before[t])
-        groups = [parts[k * count : (k + 1) * count] for k in range(len(terms))]
-        direct = parts[len(terms) * count :]
+            parts = cell.backward(given[t] + state[0], *state[1:], *pieces[t])
+        groups = [parts[k * count : (k + 1) * count] for k in range(cell.terms)]
+        direct = parts[cell.terms * count :]
         added, others = (direct, ()) if cell.states == 1 else ((), direct)
         if not fused:
             found[t] = [cat(x, 1) for x in groups]
@@ -168,17 +180,15 @@ def _gradients(
     weight: Tensor,
     bias: Tensor | None,
     initial: State,
-    saved: State,
+    saved: Tensor,
 ) -> list[Tensor | None]:
     if mode.enabled:  # What was saved has no graph, so a second derivative needs it made again.
-        saved = _forward(steps, x, initial, weight, bias, False)[1 + len(initial) :]
-    gates, *olds = saved
-    likes = olds[0], *initial
+        saved = _composed_forward(steps, x, initial, weight, bias, True)[-1]
+    likes = (old_h := saved[0]), *initial
     given = [y.new_zeros(y.shape) if g is None else g for g, y in zip(grads, likes, strict=True)]
-    terms = [gates] if CELLS[steps.kind].sums_terms else [gates, x]
-    fused = not mode.enabled and _can_fuse(*given, gates)
-    of_terms, of_initial = _backward(steps, given, terms, olds, weight, fused)
-    of_weight = of_terms[0].t() @ olds[0] if wanted[1] else None
+    fused = not mode.enabled and _can_fuse(*given, saved)
+    of_terms, of_initial = _backward(steps, given, saved, weight, fused)
+    of_weight = of_terms[0].t() @ old_h if wanted[1] else None
     of_bias = of_terms[0].sum(0) if wanted[2] else None
     return [of_terms[-1], of_weight, of_bias, *of_initial, None]
 
@@ -187,32 +197,35 @@ def _gradients(
     "rnn",
     Vjp(
         "x weight bias h steps",
-        lambda grads, wanted, steps, x, weight, bias, h, gates, hs: _gradients(
-            grads, wanted, steps, x, weight, bias, [h], [gates, hs]
+        lambda grads, wanted, steps, x, weight, bias, h, saved: _gradients(
+            grads, wanted, steps, x, weight, bias, [h], saved
         ),
         results="outputs last_h",
-        aux="gates hs",
+        aux="saved",
     ),
 )
 def _one_state(x: Tensor, weight: Tensor, bias: Any, h: Tensor, steps: Steps) -> list[Tensor]:
-    return _forward(steps, x, [h], weight, bias, _can_fuse(x, weight, bias, h))
+    return _forward(steps, x, [h], weight, bias)
 
 
 @custom_vjp(
     "lstm",
     Vjp(
         "x weight bias h c steps",
-        lambda grads, wanted, steps, x, weight, bias, h, c, gates, hs, cs: _gradients(
-            grads, wanted, steps, x, weight, bias, [h, c], [gates, hs, cs]
+        lambda grads, wanted, steps, x, weight, bias, h, c, saved: _gradients(
+            grads, wanted, steps, x, weight, bias, [h, c], saved
         ),
         results="outputs last_h last_c",
-        aux="gates hs cs",
+        aux="saved",
     ),
 )
 def _two_states(
     x: Tensor, weight: Tensor, bias: Any, h: Tensor, c: Tensor, steps: Steps
 ) -> list[Tensor]:
-    return _forward(steps, x, [h, c], weight, bias, _can_fuse(x, weight, h, c))
+    return _forward(steps, x, [h, c], weight, bias)
+
+
+_replayed_forward = replayed(_forward)
 
 
 class Weights(NamedTuple):
@@ -232,11 +245,13 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
         results += f(steps, x, initial, weights)
         with no_grad():
             outputs, gates, weight = (y.detach() for y in (t(12, 19), t(12, size), weights.hidden))
-            for bias in (None, gates[0]) if not cell.sums_terms else (None,):
-                states = [y.detach() for y in initial]
-                saved = _forward(steps, gates, states, weight, bias, True)[1 + cell.states :]
-                given = [outputs, *states]
-                _gradients(given, [True] * 3, steps, gates, weight, bias, states, saved)
+            states = [y.detach() for y in initial]
+            for bias in (None, gates[0])[: cell.terms]:
+                _forward(steps, gates, states, weight, bias, saves=False)
+                saved = _forward(steps, gates, states, weight, bias)[-1]
+                _gradients(
+                    [outputs, *states], [True] * 3, steps, gates, weight, bias, states, saved
+                )
     return results
 
 
@@ -247,18 +262,22 @@ def rnn(steps: Steps, input: Tensor, initial: State, weights: Weights) -> list[T
     The caller has checked the shapes, and all the tensors are float32 or float64.
     """
     first, second = weights.input_bias, weights.hidden_bias
-    if CELLS[steps.kind].sums_terms and first is not None and second is not None:
+    if CELLS[steps.kind].terms == 1 and first is not None and second is not None:
         first, second = first + second, None
     x = as_dtype(linear(input, weights.input, first), input.dtype)
     if weights.projection is not None:
-        return _forward(steps, x, initial, weights.hidden, second, False, weights.projection)
+        return _composed_forward(
+            steps, x, initial, weights.hidden, second, False, weights.projection
+        )
+    if not (mode.enabled and any(map(requires_grad, (x, weights.hidden, second, *initial)))):
+        return _replayed_forward(steps, x, initial, weights.hidden, second, False)
     layer: Any = _one_state if len(initial) == 1 else _two_states
     return list(layer(x, weights.hidden, second, *initial, steps)[: 1 + len(initial)])
 
 
 def _cell(kind: str, input: Tensor, state: State, weights: Weights) -> list[Tensor]:
     x = linear(input, weights.input, weights.input_bias)
-    return _composed_step(kind, x, state, weights.hidden, weights.hidden_bias)[1]
+    return _composed_step(kind, x, state, weights.hidden, weights.hidden_bias)[: len(state)]
 
 
 _replayed_cell = replayed(_cell)

@@ -27,67 +27,65 @@ def _tanh(x: Any) -> Any:
     return x.tanh() if isinstance(x, Tensor) else apply("tanh", x)
 
 
-def _relu(x: Any, h: Any) -> list[Any]:
-    return [x.relu() if isinstance(x, Tensor) else maximum(x, 0.0)]
+def _rnn_tanh(x: Any, h: Any) -> list[Any]:
+    y = _tanh(x)
+    return [y, h, 1.0 - y * y]
 
 
-def _relu_backward(dh: Any, x: Any, h: Any) -> list[Any]:
+def _rnn_relu(x: Any, h: Any) -> list[Any]:
+    return [x.relu() if isinstance(x, Tensor) else maximum(x, 0.0), h, x]
+
+
+def _relu_backward(dh: Any, x: Any) -> list[Any]:
     return [dh.masked_fill(x <= 0, 0) if isinstance(x, Tensor) else select(x <= 0.0, 0.0, dh)]
 
 
-def _tanh_backward(dh: Any, x: Any, h: Any) -> list[Any]:
-    y = _tanh(x)
-    return [dh * (1.0 - y * y)]
-
-
 def _lstm(i: Any, f: Any, g: Any, o: Any, h: Any, c: Any) -> list[Any]:
-    c = _sigmoid(f) * c + _sigmoid(i) * _tanh(g)
-    return [_sigmoid(o) * _tanh(c), c]
-
-
-def _lstm_backward(dh: Any, dc: Any, i: Any, f: Any, g: Any, o: Any, h: Any, c: Any) -> list[Any]:
     i, f, g, o = _sigmoid(i), _sigmoid(f), _tanh(g), _sigmoid(o)
-    y = _tanh(f * c + i * g)
+    y = _tanh(new_c := f * c + i * g)
+    return [o * y, new_c, h, i, f, g, o, c, y]
+
+
+def _lstm_backward(dh: Any, dc: Any, i: Any, f: Any, g: Any, o: Any, c: Any, y: Any) -> list[Any]:
     dc = dc + dh * o * (1.0 - y * y)
     di, df, do = dc * g * i * (1.0 - i), dc * c * f * (1.0 - f), dh * y * o * (1.0 - o)
     return [di, df, dc * i * (1.0 - g * g), do, dc * f]
 
 
 def _gru(hr: Any, hz: Any, hn: Any, xr: Any, xz: Any, xn: Any, h: Any) -> list[Any]:
-    n = _tanh(xn + _sigmoid(xr + hr) * hn)
-    return [n + _sigmoid(xz + hz) * (h - n)]
-
-
-def _gru_backward(
-    dh: Any, hr: Any, hz: Any, hn: Any, xr: Any, xz: Any, xn: Any, h: Any
-) -> list[Any]:
     r, z = _sigmoid(xr + hr), _sigmoid(xz + hz)
     n = _tanh(xn + r * hn)
+    return [n + z * (gap := h - n), h, r, z, n, hn, gap]
+
+
+def _gru_backward(dh: Any, r: Any, z: Any, n: Any, hn: Any, gap: Any) -> list[Any]:
     dn = dh * (1.0 - z) * (1.0 - n * n)
-    dr, dz = dn * hn * r * (1.0 - r), dh * (h - n) * z * (1.0 - z)
+    dr, dz = dn * hn * r * (1.0 - r), dh * gap * z * (1.0 - z)
     return [dr, dz, dn * r, dr, dz, dn, dh * z]
 
 
 class Cell(NamedTuple):
-    """`forward` takes the gates before their activations, then the states, and gives new states.
+    """`forward` takes the gates before their activations, and the states. It gives the new states,
+    and then the values to save, of which the first is the old hidden state.
 
-    `backward` takes the new states' gradients and then the same. It gives each gate's gradient,
-    and that of the last state if the cell reads it other than through the recurrent weight.
+    `backward` takes the new states' gradients and the other saved values. It gives each gate's
+    gradient, and that of the last state if the cell reads it other than through the weight.
     """
 
     gates: int
     states: int
+    saved: int
     forward: Callable[..., list[Any]]
     backward: Callable[..., list[Any]]
-    # If not, the gates' recurrent terms come first, and then their input terms.
-    sums_terms: bool = True
+    # With 2, the gates' recurrent terms and then their input terms are separate. With 1, summed.
+    terms: int = 1
 
 
 CELLS = {
-    "RNN_TANH": Cell(1, 1, lambda x, h: [_tanh(x)], _tanh_backward),
-    "RNN_RELU": Cell(1, 1, _relu, _relu_backward),
-    "LSTM": Cell(4, 2, _lstm, _lstm_backward),
-    "GRU": Cell(3, 1, _gru, _gru_backward, sums_terms=False),
+    "RNN_TANH": Cell(1, 1, 2, _rnn_tanh, lambda dh, slope: [dh * slope]),
+    "RNN_RELU": Cell(1, 1, 2, _rnn_relu, _relu_backward),
+    "LSTM": Cell(4, 2, 7, _lstm, _lstm_backward),
+    "GRU": Cell(3, 1, 6, _gru, _gru_backward, terms=2),
 }
 
 
@@ -97,28 +95,32 @@ def _gates(terms: Sequence[Value], count: int) -> list[Value]:
     return [build.reindex(x, (rows, size), index) for x in terms for index in places]
 
 
-def _one_kernel(formula: Callable[..., list[Expr]], count: int, *sources: Value) -> Graph:
-    results = (build.map_(lambda *args, k=k: formula(*args)[k], *sources) for k in range(count))
-    return Graph(tuple(results), single_kernel=True)
+def _maps(formula: Callable[..., list[Expr]], count: int, *sources: Value) -> tuple[Value, ...]:
+    return tuple(build.map_(lambda *args: formula(*args)[k], *sources) for k in range(count))  # noqa: B023
 
 
 def _define_forward(*operands: Any) -> Graph:
+    """After the terms and the states come targets: for the output, and for any values to save."""
     *values, kind = operands
     cell = CELLS[kind]
-    gates = _gates(values[: -cell.states], cell.gates)
-    return _one_kernel(cell.forward, cell.states, *gates, *values[-cell.states :])
+    first = cell.terms + cell.states
+    sources = *_gates(values[: cell.terms], cell.gates), *values[cell.terms : first]
+    results = _maps(cell.forward, cell.states + cell.saved, *sources)
+    pairs = zip(values[first:], (results[0], *results[cell.states :]), strict=False)
+    writes = tuple((target, build.update(target, new)) for target, new in pairs)
+    return Graph(results[: cell.states], writes, single_kernel=True)
 
 
-def _define_backward(grad_output: Value, *operands: Any) -> Graph:
+def _define_backward(*operands: Any) -> Graph:
+    """The operands are the gradients of the output and of the states, and the saved values."""
     *values, kind = operands
-    cell, states = CELLS[kind], CELLS[kind].states
-    gates = _gates(values[states:-states], cell.gates)
+    cell = CELLS[kind]
 
     def formula(grad: Expr, dh: Expr, *rest: Expr) -> list[Expr]:
         return cell.backward(grad + dh, *rest)
 
-    sources = grad_output, *values[:states], *gates, *values[-states:]
-    return _one_kernel(formula, len(gates) + (cell.gates > 1), *sources)
+    count = cell.terms * cell.gates + (cell.gates > 1)
+    return Graph(_maps(formula, count, *values), single_kernel=True)
 
 
 def _define_join(target: Value, *gates: Value) -> Graph:
@@ -128,11 +130,12 @@ def _define_join(target: Value, *gates: Value) -> Graph:
     return writing(target, joined)
 
 
-def _times_panels(result: Value, left: Value, panels: Value, added: Sequence[Value]) -> Value:
-    """`result` overwritten by a product. `panels` is (panel, depth, column), padded at the end."""
-    (rows, columns), (_, depth, width) = result.shape, panels.shape
-    whole, rest = divmod(columns, width)
-    for first, count, size in ((0, whole, width), (whole, 1, rest)):
+def _define_product(left: Value, panels: Value, *rest: Any) -> Value:
+    """A product, plus a term if there is one. `panels` is (panel, depth, column), and padded."""
+    (*added, columns), rows, (_, depth, width) = rest, left.shape[0], panels.shape
+    result: Value = Empty(left.dtype, (rows, columns), ())
+    whole, spare = divmod(columns, width)
+    for first, count, size in ((0, whole, width), (whole, 1, spare)):
         if not (count and size):
             continue
         domain, column = (rows, count, size, depth), Affine(first * width, ((1, width), (2, 1)))
@@ -149,18 +152,9 @@ def _times_panels(result: Value, left: Value, panels: Value, added: Sequence[Val
     return result
 
 
-def _define_product(left: Value, panels: Value, *rest: Any) -> Value:
-    *added, columns = rest
-    return _times_panels(Empty(left.dtype, (left.shape[0], columns), ()), left, panels, added)
-
-
-def _define_product_into(target: Value, left: Value, panels: Value, *added: Value) -> Graph:
-    return writing(target, _times_panels(target, left, panels, added))
-
-
 def _op(define: Any) -> Op:
     return Op("rnn", define, vjp=NOT_IMPLEMENTED)
 
 
 cell_forward, cell_backward, join = _op(_define_forward), _op(_define_backward), _op(_define_join)
-product, product_into = _op(_define_product), _op(_define_product_into)
+product = _op(_define_product)
