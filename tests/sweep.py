@@ -195,6 +195,9 @@ _BY_NAME = {
     "arange": _creation(lambda d: d.size(0, 1, 100)),
     "linspace": _creation(lambda d: 0, lambda d: 9, lambda d: d.size(0, 1, 2, 70_000)),
     "rand": _creation(lambda d: d.shape),
+    **dict.fromkeys(
+        ["binomial", "_standard_gamma_grad"], lambda f, d: [partial(f, d.x, d.broadcast())]
+    ),
     "randn": _creation(lambda d: d.shape),
     "randint": _creation(lambda d: 2, lambda d: d.shape),
     "getitem": _getitem,

@@ -13,9 +13,10 @@ from flowjit.distributions import (
     _rare,
     _relaxed,
     _transformed,
+    constraints,
     distribution,
+    utils,
 )
-from flowjit.distributions import constraints as constraints
 from flowjit.distributions._categorical import (
     Categorical,
     Multinomial,
@@ -95,7 +96,7 @@ __all__ = [
     "SigmoidTransform", "SoftmaxTransform", "SoftplusTransform", "StackTransform",
     "StickBreakingTransform", "StudentT", "TanhTransform", "Transform", "TransformedDistribution",
     "Uniform", "VonMises", "Weibull", "Wishart", "biject_to", "constraints", "identity_transform",
-    "kl_divergence", "register_kl", "transform_to",
+    "kl_divergence", "register_kl", "transform_to", "utils",
 ]  # fmt: skip
 
 # PyTorch has a module for each family. Here each of those paths gives the file that has the family.

@@ -23,9 +23,9 @@ Parameter = Tensor | float
 class Distribution:
     """A batch of distributions. A sample's shape is `sample_shape + batch_shape + event_shape`.
 
-    >>> normal = flow.distributions.Normal(zeros(3), 1.0)
-    >>> normal.log_prob(normal.sample((2,))).shape
-    flowjit.Size([2, 3])
+    >>> normal = flow.distributions.Normal(flow.zeros(3), 1.0)
+    >>> normal.log_prob(normal.sample((2,))).shape == (2, 3)
+    True
     """
 
     has_rsample: Any = False

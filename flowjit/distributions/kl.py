@@ -51,8 +51,8 @@ def register_kl(type_p: type, type_q: type) -> Callable[[Rule], Rule]:
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     """KL(p || q) for each element of the batch, by the rule for the most specific classes.
 
-    >>> from flowjit.distributions import Normal, kl_divergence
-    >>> kl_divergence(Normal(0.0, 1.0), Normal(2.0, 1.0))
+    >>> Normal = flow.distributions.Normal
+    >>> flow.distributions.kl_divergence(Normal(0.0, 1.0), Normal(2.0, 1.0))
     tensor(2.)
     """
     for pair in product(type(p).__mro__, type(q).__mro__):

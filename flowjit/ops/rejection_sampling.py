@@ -70,8 +70,13 @@ def _require_within(name: str, tensor: Tensor, highest: float = inf) -> None:
         raise InvalidError(f"{message}, but goes from {low} to {high}")
 
 
+def _positive(t: Samples) -> Tensor:
+    """Its dimensions cannot be merged, so the op copies it."""
+    return ((t.positions(3, 5, 7, below=105) + 1) / 4).to(t.dtype).transpose(0, 1)
+
+
 def _examples(f: Any, t: Samples) -> list[Tensor]:
-    return [f(t(3, 37).abs(), generator=Generator())]
+    return [f(_positive(t), generator=Generator())]
 
 
 @composite("function", FLOATS, _examples)
@@ -82,7 +87,7 @@ def poisson(input: Tensor, generator: Source = None) -> Tensor:
 
 
 @composite(
-    "function", FLOATS, lambda f, t: [f(t(3, 37).abs(), t(37).sigmoid(), generator=Generator())]
+    "function", FLOATS, lambda f, t: [f(_positive(t), _positive(t) / 32, generator=Generator())]
 )
 def binomial(count: Tensor, prob: Tensor, generator: Source = None) -> Tensor:
     """The number of successes in `count` trials, each with the probability `prob`."""
@@ -102,7 +107,7 @@ def _standard_gamma(input: Tensor, generator: Source = None) -> Tensor:
     return samples.clamp(min=finfo(input.dtype).tiny).to(input.dtype)
 
 
-@composite("function", FLOATS, lambda f, t: [f(t(3, 37).abs(), t(3, 37).abs())])
+@composite("function", FLOATS, lambda f, t: [f(_positive(t), _positive(t))])
 def _standard_gamma_grad(input: Tensor, output: Tensor) -> Tensor:
     """The derivative of the gamma sample `output` by its shape `input`, at a fixed quantile."""
     require_float("input", input)

@@ -151,7 +151,7 @@ def checkpoint(
     nothing: the whole function runs again, and it must do the same ops on the same shapes.
 
     >>> x = flow.ones(2, requires_grad=True)
-    >>> y = flow.utils.checkpoint.checkpoint(lambda x: (x * 3).square(), x)
+    >>> y = flow.utils.checkpoint.checkpoint(lambda x: (x * 3).square(), x, use_reentrant=False)
     >>> flow.autograd.grad(y.sum(), x)
     (tensor([18., 18.]),)
     """

@@ -150,7 +150,7 @@ def test_each_public_class_has_an_instance_in_these_tests(fresh):
         "group",
         *(x for x in untested if x.endswith("Tensor")),
     }
-    without_instances.add("_DependentProperty")  # Like any property, it belongs to a class.
+    without_instances |= {"_DependentProperty", "lazy_property"}  # A property belongs to a class.
     tied_to_a_process = {"Element", "Event", "KernelRow", "ProcessGroup", "Work"}
     saved_as_files = {"ExportedProgram", "ProgramModule"}  # See `export/test_file.py`.
     assert sorted(untested - without_instances - tied_to_a_process - saved_as_files) == []

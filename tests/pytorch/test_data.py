@@ -35,6 +35,7 @@ SAMPLES = [
     lambda lib, k: k > 0,
     lambda lib, k: [2, 0.5, True][k],
     lambda lib, k: (np.float32(k), np.uint8(k), np.bool_(k), np.float64(k), np.float16(k)),
+    lambda lib, k: (np.full(2, k, np.uint16), np.full(2, k, np.uint32), np.full(2, k, np.uint64)),
     lambda lib, k: [np.full((2, 3), k, np.int16).T, np.array(k / 7), np.zeros((0, 2))],
     lambda lib, k: (lib.tensor([k, 1.0]), str(k), b"bytes", range(k, k + 2)),
     lambda lib, k: {"a": Point(k, [k, "x"]), 3: OrderedDict(b=k), "empty": []},

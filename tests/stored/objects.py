@@ -170,7 +170,8 @@ def _data():
         "RandomOrder": ([],),
     }  # fmt: skip
     for name in transforms.__all__:
-        yield name, getattr(transforms, name)(*settings.get(name, ()))
+        if isclass(kind := getattr(transforms, name)):
+            yield name, kind(*settings.get(name, ()))
     with TemporaryDirectory() as root:
         Path(root, "cat").mkdir()
         folder = vision.ImageFolder(root, transforms.ToTensor(), allow_empty=True)
@@ -187,6 +188,9 @@ def _later_training():
     yield "CyclicLR", lr_scheduler.CyclicLR(optim.SGD([nn.Parameter(flow.ones(1))]), 0.1, 1.0)
     for name in ("CIFAR100", "FashionMNIST", "KMNIST"):  # They need files, so these are empty.
         yield name, object.__new__(getattr(vision.datasets, name))
+    v2 = transforms.v2
+    for made in (v2.ToImage(), v2.ToDtype(flow.uint8), v2.ToPureTensor()):
+        yield type(made).__name__, made
     D, x = flow.distributions, flow.full((2,), 0.5)
     normal, exp = D.Normal(x, x), D.ExpTransform()
     settings = {

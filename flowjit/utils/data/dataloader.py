@@ -56,6 +56,7 @@ class DataLoader(Generic[T_co]):
         *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
+        pin_memory_device: str = "",
         in_order: bool = True,
     ) -> None:
         op, has_sampler, has_batches = "DataLoader", sampler is not None, batch_sampler is not None

@@ -55,3 +55,5 @@ _publish(__name__)
 # These come last, since `v2` takes the names above.
 from flowjit.vision.transforms import functional as functional  # noqa: E402
 from flowjit.vision.transforms import v2 as v2  # noqa: E402
+
+__all__ += ["functional", "v2"]

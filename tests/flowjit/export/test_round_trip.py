@@ -18,6 +18,7 @@ from tests.support import assert_same, registered, some
 # Some of their examples read a mask's values, or use a generator of their own.
 REFUSED = dict.fromkeys(["getitem", "setitem", "index_put_"], "needs the values")
 REFUSED |= dict.fromkeys(["rand", "randn", "randint", "exponential_"], "a generator of its own")
+REFUSED |= dict.fromkeys(["poisson", "binomial", "_standard_gamma", "von_mises"], REFUSED["rand"])
 
 
 def tensors_in(x):
