@@ -58,8 +58,9 @@ _von_mises = _sampler("_sample_von_mises", "von_mises_cosine")
 
 
 def _sample(op: Op, generator: Source, parameter: Tensor, *others: Tensor) -> Tensor:
-    drawn = draw(generator, parameter._layout.numel)
-    return op.run((), parameter.to(F64), *drawn, *(x.to(F64) for x in others))
+    # An export takes a draw to belong to the op that runs next, so the casts come before it.
+    first, *rest = (x.to(F64) for x in (parameter, *others))
+    return op.run((), first, *draw(generator, first._layout.numel), *rest)
 
 
 def _require_within(name: str, tensor: Tensor, highest: float = inf) -> None:

@@ -11,12 +11,16 @@ from typing import Any
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from flowjit._pickling import publish as _publish
+from flowjit.core.generator import Generator
+from flowjit.ir.dtypes import U8
+from flowjit.ops.random import randint
 from flowjit.utils.data import Dataset
 from flowjit.vision._archives import CIFAR10, CIFAR100, KMNIST, MNIST, FashionMNIST
+from flowjit.vision.transforms.functional import to_pil_image
 
 __all__ = [
-    "CIFAR10", "CIFAR100", "IMG_EXTENSIONS", "KMNIST", "MNIST", "FashionMNIST", "ImageFolder",
-    "default_loader",
+    "CIFAR10", "CIFAR100", "IMG_EXTENSIONS", "KMNIST", "MNIST", "FakeData", "FashionMNIST",
+    "ImageFolder", "default_loader",
 ]  # fmt: skip
 
 IMG_EXTENSIONS = (
@@ -138,6 +142,39 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
 
     def __repr__(self) -> str:
         return f"ImageFolder({self.root!r}: {len(self)} images in {len(self.classes)} classes)"
+
+
+class FakeData(Dataset[tuple[Any, Any]]):
+    """Images of noise with random classes. Each depends only on its index plus `random_offset`."""
+
+    def __init__(
+        self,
+        size: int = 1000,
+        image_size: tuple[int, int, int] = (3, 224, 224),
+        num_classes: int = 10,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+        random_offset: int = 0,
+    ) -> None:
+        self.size, self.image_size, self.num_classes = size, image_size, num_classes
+        self.transform, self.target_transform = transform, target_transform
+        self.random_offset = random_offset
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        if index >= self.size:
+            raise IndexError(f"FakeData: index {index} is out of range for {self.size}")
+        source = Generator().manual_seed(index + self.random_offset)
+        image = to_pil_image(
+            randint(256, self.image_size, generator=source, dtype=U8, device="cpu")
+        )
+        target = int(randint(self.num_classes, (), generator=source, device="cpu"))
+        return (
+            image if self.transform is None else self.transform(image),
+            target if self.target_transform is None else self.target_transform(target),
+        )
+
+    def __len__(self) -> int:
+        return self.size
 
 
 _publish(__name__)

@@ -154,3 +154,15 @@ def test_compile_and_vmap_draw_the_same_numbers():
     same, different = (flow.vmap(draw, randomness=x)(alpha) for x in ("same", "different"))
     assert flow.equal(same[0], same[1])
     assert (different[0] != different[1]).all()
+
+
+@pytest.mark.slow(period=4)
+def test_an_exported_program_draws_the_same_numbers():
+    def draw(x):
+        return D.Gamma(x, 1.0).sample() + D.Binomial(9, logits=x).sample()
+
+    x, results = flow.tensor([0.5, 2.0]), []
+    for function in (draw, flow.export.export(draw, (x,)).module()):
+        flow.manual_seed(0)
+        results.append([function(x), function(x)])
+    flow.testing.assert_close(*results)

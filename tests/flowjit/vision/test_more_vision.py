@@ -100,3 +100,9 @@ def test_cifar(tmp_path):
     (folder / "test_batch").write_bytes(pickle.dumps(len))
     with pytest.raises(pickle.UnpicklingError, match="builtins.len"):
         datasets.CIFAR10(tmp_path, train=False)
+
+
+def test_fake_data_depends_only_on_the_index():
+    first, second = (list(datasets.FakeData(3, (1, 4, 5), 9, random_offset=k)) for k in (0, 1))
+    assert first[1:] == second[:2] and first[0] != first[1]
+    assert (first[0][0].size, first[0][0].mode) == ((5, 4), "L")
