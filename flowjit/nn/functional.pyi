@@ -37,9 +37,9 @@ def batch_norm(input: Tensor, running_mean: Tensor | None, running_var: Tensor |
     """Normalises each channel. Training uses batch statistics, and updates the running ones."""
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, over the last dimensions."""
-def binary_cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = 'mean') -> Tensor:
+def binary_cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """The binary cross-entropy of probabilities. Their logarithms are clamped to at least -100."""
-def binary_cross_entropy_with_logits(input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = 'mean', pos_weight: Tensor | None = None) -> Tensor:
+def binary_cross_entropy_with_logits(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Any = None, reduce: Any = None, reduction: str = 'mean', pos_weight: Tensor | None = None) -> Tensor:
     """`binary_cross_entropy` of `sigmoid(input)`, in a numerically stable form."""
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input`, or `alpha * expm1(input / alpha)` where it is negative."""
@@ -61,11 +61,11 @@ def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, 
     """A transposed convolution: the input gradient of the convolution with these arguments."""
 def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Ints = 0, output_padding: Ints = 0, groups: int = 1, dilation: Ints = 1, *, out: Tensor | None = None) -> Tensor:
     """A transposed convolution: the input gradient of the convolution with these arguments."""
-def cosine_embedding_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = 'mean') -> Tensor:
+def cosine_embedding_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """`1 - cosine` where `target` is 1, and `max(0, cosine - margin)` where it is -1."""
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08, *, axis: int = 1) -> Tensor:
     """The cosine similarity of the vectors along `dim`. Norms are clamped to at least `eps`."""
-def cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = 'mean', label_smoothing: float = 0.0) -> Tensor:
+def cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Any = None, ignore_index: int = -100, reduce: Any = None, reduction: str = 'mean', label_smoothing: float = 0.0) -> Tensor:
     """`nll_loss` of `log_softmax`. `target` holds classes, or a probability for each class."""
 def ctc_loss(log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any, blank: int = 0, reduction: str = 'mean', zero_infinity: bool = False) -> Tensor:
     """The CTC loss of (time, batch, classes). `targets` are padded rows, or joined end to end."""
@@ -121,7 +121,7 @@ def hardtanh(input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0, inpla
     """`clamp`, with no gradient at the limits themselves."""
 def hardtanh_(input: Tensor, *args: Any, **kwargs: Any) -> Any:
     """The activation of that name, in place."""
-def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, *, reduction: str = 'mean') -> Tensor:
+def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """`input` where `target` is 1, and `max(0, margin - input)` where it is -1."""
 def huber_loss(input: Tensor, target: Tensor, reduction: str = 'mean', delta: float = 1.0) -> Tensor:
     """The Huber loss, which is `delta` times `smooth_l1_loss` with `beta=delta`."""
@@ -129,9 +129,9 @@ def instance_norm(input: Tensor, running_mean: Tensor | None = None, running_var
     """Normalises each channel of each sample, or else by the running statistics."""
 def interpolate(input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = 'nearest', align_corners: bool | None = None, recompute_scale_factor: bool | None = None, antialias: bool = False) -> Tensor:
     """Resizes the dimensions after the second, to `size` or by `scale_factor`."""
-def kl_div(input: Tensor, target: Tensor, *, reduction: str = 'mean', log_target: bool = False) -> Tensor:
+def kl_div(input: Tensor, target: Tensor, size_average: Any = None, reduce: Any = None, reduction: str = 'mean', log_target: bool = False) -> Tensor:
     """The KL divergence, with `input` in log space. Use "batchmean" for the mean per sample."""
-def l1_loss(input: Tensor, target: Tensor, *, reduction: str = 'mean') -> Tensor:
+def l1_loss(input: Tensor, target: Tensor, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """The mean absolute error, or with another `reduction` the sum or each absolute error."""
 def layer_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05) -> Tensor:
     """Normalises the last dimensions to mean 0 and variance 1, then applies `weight` and `bias`."""
@@ -159,7 +159,7 @@ def lp_pool2d(input: Tensor, norm_type: float, kernel_size: Ints, stride: Any = 
     """Power-average pooling: the `norm_type`-th root of each window's sum of such powers."""
 def lp_pool3d(input: Tensor, norm_type: float, kernel_size: Ints, stride: Any = None, ceil_mode: bool = False) -> Any:
     """Power-average pooling: the `norm_type`-th root of each window's sum of such powers."""
-def margin_ranking_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = 'mean') -> Tensor:
+def margin_ranking_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """`max(0, margin - target * (input1 - input2))`, for a `target` of 1 or -1."""
 def max_pool1d(input: Tensor, kernel_size: Ints, stride: Any = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
     """Max pooling. `return_indices` adds each first maximum's index in its flattened plane."""
@@ -181,17 +181,17 @@ def max_unpool3d(input: Tensor, indices: Tensor, kernel_size: Ints, stride: Ints
     """Puts each value back at its index from max pooling, among zeros."""
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`."""
-def mse_loss(input: Tensor, target: Tensor, *, reduction: str = 'mean') -> Tensor:
+def mse_loss(input: Tensor, target: Tensor, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """The mean squared error, or with another `reduction` the sum or each squared error."""
 def multi_head_attention_forward(query: Tensor, key: Tensor, value: Tensor, embed_dim_to_check: int, num_heads: int, in_proj_weight: Tensor | None, in_proj_bias: Tensor | None, bias_k: Tensor | None, bias_v: Tensor | None, add_zero_attn: bool, dropout_p: float, out_proj_weight: Tensor, out_proj_bias: Tensor | None, training: bool = True, key_padding_mask: Tensor | None = None, need_weights: bool = True, attn_mask: Tensor | None = None, use_separate_proj_weight: bool = False, q_proj_weight: Tensor | None = None, k_proj_weight: Tensor | None = None, v_proj_weight: Tensor | None = None, static_k: Tensor | None = None, static_v: Tensor | None = None, average_attn_weights: bool = True, is_causal: bool = False) -> Any:
     """`nn.MultiheadAttention` as a function, of inputs that are (length, batch, features)."""
-def multi_margin_loss(input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor | None = None, *, reduction: str = 'mean') -> Tensor:
+def multi_margin_loss(input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor | None = None, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """The hinge loss of each wrong class against the right one, averaged over all classes."""
-def multilabel_margin_loss(input: Tensor, target: Tensor, *, reduction: str = 'mean') -> Tensor:
+def multilabel_margin_loss(input: Tensor, target: Tensor, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """The hinge loss of each wrong class against each right one. A -1 ends a row of `target`."""
-def multilabel_soft_margin_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = 'mean') -> Tensor:
+def multilabel_soft_margin_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """The binary cross-entropy of logits, averaged over the classes in the last dimension."""
-def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = 'mean') -> Tensor:
+def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Any = None, ignore_index: int = -100, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """The negative log-likelihood of the classes in `target`. `input` holds log-probabilities."""
 def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = 1, eps: float = 1e-12, *, out: Tensor | None = None, axis: Ints | None = 1) -> Tensor:
     """Divides `input` by its `p`-norm along `dim`, or by `eps` if that is greater."""
@@ -207,7 +207,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int, *, out: Tensor | None = No
     """Turns each group of `upscale_factor ** 2` channels into a square of pixels."""
 def pixel_unshuffle(input: Tensor, downscale_factor: int, *, out: Tensor | None = None) -> Tensor:
     """Undoes `pixel_shuffle`."""
-def poisson_nll_loss(input: Tensor, target: Tensor, log_input: bool = True, full: bool = False, *, eps: float = 1e-08, reduction: str = 'mean') -> Tensor:
+def poisson_nll_loss(input: Tensor, target: Tensor, log_input: bool = True, full: bool = False, size_average: Any = None, eps: float = 1e-08, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """The Poisson negative log-likelihood. `full` adds Stirling's estimate of `log(target!)`."""
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu`, with one slope or one for each channel."""
@@ -233,9 +233,9 @@ def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-input))`."""
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
-def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = 'mean', beta: float = 1.0) -> Tensor:
+def smooth_l1_loss(input: Tensor, target: Tensor, size_average: Any = None, reduce: Any = None, reduction: str = 'mean', beta: float = 1.0) -> Tensor:
     """The smooth L1 loss: quadratic for absolute errors below `beta`, and linear above."""
-def soft_margin_loss(input: Tensor, target: Tensor, *, reduction: str = 'mean') -> Tensor:
+def soft_margin_loss(input: Tensor, target: Tensor, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """The logistic loss, `log(1 + exp(-target * input))`, for a `target` of 1 or -1."""
 @overload
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
@@ -263,7 +263,7 @@ def threshold(input: Tensor, threshold: Number, value: Number, inplace: bool = F
     """`input` where it is above `threshold`, and otherwise `value`."""
 def threshold_(input: Tensor, *args: Any, **kwargs: Any) -> Any:
     """The activation of that name, in place."""
-def triplet_margin_loss(anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0, p: float = 2.0, eps: float = 1e-06, swap: bool = False, *, reduction: str = 'mean') -> Tensor:
+def triplet_margin_loss(anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0, p: float = 2.0, eps: float = 1e-06, swap: bool = False, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """`triplet_margin_with_distance_loss`, with the `p`-norm as its distance."""
 def triplet_margin_with_distance_loss(anchor: Tensor, positive: Tensor, negative: Tensor, *, distance_function: Any = None, margin: float = 1.0, swap: bool = False, reduction: str = 'mean') -> Tensor:
     """`max(0, margin + distance(anchor, positive) - distance(anchor, negative))`."""

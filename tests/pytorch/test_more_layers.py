@@ -289,6 +289,28 @@ def test_the_paths_of_base_classes():
     assert (Focal(None).reduction, list(Focal(flow.ones(2)).state_dict())) == ("sum", ["weight"])
 
 
+def old_idioms(lib):
+    nn, x, classes = lib.nn, lib.arange(6.0).view(2, 3) / 4, lib.tensor([2, 1])
+
+    class Filters(nn.modules.conv._ConvNd):
+        def __init__(self):
+            super().__init__(2, 4, (3, 1), (1, 1), (0, 0), (1, 1), True, (0, 0), 2, False, "zeros")
+
+    return [
+        lib.ones_like(Filters().weight),
+        nn.MSELoss(size_average=False)(x, x * 2),
+        nn.CrossEntropyLoss(None, None, 1, False)(x, classes),
+        nn.functional.nll_loss(x, classes, size_average=False),
+        nn.functional.kl_div(x, x, None, None, "batchmean"),
+        *(nn.Softmax()(x), nn.LogSoftmax()(x[None])),
+    ]
+
+
+def test_old_idioms():
+    for actual, expected in zip(old_idioms(flow), old_idioms(torch), strict=True):
+        np.testing.assert_allclose(array(actual), array(expected), 1e-6, strict=True)
+
+
 def test_fusing_a_batch_norm():
     conv, norm, x = nn.Conv1d(2, 3, 2), nn.BatchNorm1d(3), flow.randn(4, 2, 5)
     norm(conv(x))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any
 
 from flowjit.core.composite import require_choice
 from flowjit.core.device import DeviceLike
@@ -19,7 +19,9 @@ __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "
 
 
 class _ConvNd(_Affine):
-    _rank: ClassVar[int]
+    """Programs subclass this, so it takes PyTorch's arguments."""
+
+    _rank: int
     transposed = False
 
     def __init__(
@@ -27,16 +29,21 @@ class _ConvNd(_Affine):
         in_channels: int,
         out_channels: int,
         kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
-        groups: int = 1,
-        bias: bool = True,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        transposed: bool,
+        output_padding: Any,
+        groups: int,
+        bias: bool,
         padding_mode: str = "zeros",
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
+        if not hasattr(self, "_rank"):
+            self._rank, self.transposed = len(kernel_size), transposed
+            self.output_padding = output_padding
         op = type(self).__name__
         require_counts(self, in_channels=in_channels, out_channels=out_channels, groups=groups)
         modes = () if self.transposed else ("reflect", "replicate", "circular")
@@ -83,6 +90,25 @@ class _ConvNd(_Affine):
         return text + non_defaults(self, padding_mode="zeros")
 
 
+class _Conv(_ConvNd):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: DeviceLike = None,
+        dtype: DType | None = None,
+    ) -> None:
+        sizes = in_channels, out_channels, kernel_size, stride, padding, dilation
+        super().__init__(*sizes, False, 0, groups, bias, padding_mode, device, dtype)
+
+
 class _ConvTransposeNd(_ConvNd):
     transposed = True
 
@@ -101,8 +127,8 @@ class _ConvTransposeNd(_ConvNd):
         device: DeviceLike = None,
         dtype: DType | None = None,
     ) -> None:
-        sizes = in_channels, out_channels, kernel_size, stride, padding, dilation, groups
-        super().__init__(*sizes, bias, padding_mode, device, dtype)
+        sizes = in_channels, out_channels, kernel_size, stride, padding, dilation
+        super().__init__(*sizes, True, output_padding, groups, bias, padding_mode, device, dtype)
         op = type(self).__name__
         self.output_padding = per_dimension(op, "output_padding", output_padding, self._rank, 0)
 
@@ -119,13 +145,13 @@ class _ConvTransposeNd(_ConvNd):
         return convolve(input, self.weight, self.bias, *rest)
 
 
-class Conv1d(_ConvNd):
+class Conv1d(_Conv):
     """A convolution over sequences, of shape (batch, channels, length)."""
 
     _rank = 1
 
 
-class Conv2d(_ConvNd):
+class Conv2d(_Conv):
     """A convolution over images, of shape (batch, channels, height, width).
 
     >>> layer = flow.nn.Conv2d(3, 8, kernel_size=3, stride=2, padding=1)
@@ -136,7 +162,7 @@ class Conv2d(_ConvNd):
     _rank = 2
 
 
-class Conv3d(_ConvNd):
+class Conv3d(_Conv):
     """A convolution over volumes, of shape (batch, channels, depth, height, width)."""
 
     _rank = 3

@@ -9,6 +9,9 @@ from typing import Any, ClassVar
 
 from flowjit.core.tensor import Tensor
 from flowjit.nn.modules.module import Module
+from flowjit.ops.nn.losses import chosen_reduction
+
+_OLD_FLAGS = "size_average", "reduce"  # A loss keeps only the `reduction` that they stand for.
 
 
 def _settings_of(module: Module, names: list[str]) -> dict[str, Any]:
@@ -42,7 +45,9 @@ class FunctionModule(Module):
         ]
         cls.__doc__ = (of.__doc__ or "").partition("\n\n")[0]
         cls._settings = Signature(settings or list(found.values()))
-        names = [*cls._settings.parameters, *["training"] * has_mode]
+        names = [x for x in cls._settings.parameters if x not in _OLD_FLAGS] + [
+            "training"
+        ] * has_mode
         leading = list(takewhile(names.__contains__, leading))
         cls._passing = of, inputs, leading, [name for name in names if name not in leading]
 
@@ -61,7 +66,9 @@ class FunctionModule(Module):
         except TypeError as error:
             raise TypeError(f"{type(self).__name__}: {error}") from None
         given.apply_defaults()
-        for name, value in given.arguments.items():
+        if "reduce" in (values := given.arguments):
+            values["reduction"] = chosen_reduction(*map(values.pop, (*_OLD_FLAGS, "reduction")))
+        for name, value in values.items():
             if name.endswith(("weight", "_samples")):
                 self.register_buffer(name, value)
             else:

@@ -12,6 +12,7 @@ from flowjit.nn import functional as F
 from flowjit.nn.modules.function_module import FunctionModule
 from flowjit.nn.modules.linear import Linear
 from flowjit.nn.modules.module import Module
+from flowjit.ops.nn.losses import chosen_reduction
 
 __all__ = [
     "BCELoss", "BCEWithLogitsLoss", "CTCLoss", "CosineEmbeddingLoss", "CrossEntropyLoss",
@@ -38,9 +39,7 @@ class _Loss(FunctionModule):
     def _set_up(
         self, size_average: Any = None, reduce: Any = None, reduction: str = "mean"
     ) -> None:
-        if size_average is not None or reduce is not None:
-            reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
-        self.reduction = reduction
+        self.reduction = chosen_reduction(size_average, reduce, reduction)
 
 
 class _WeightedLoss(_Loss):

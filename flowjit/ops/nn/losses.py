@@ -35,6 +35,18 @@ from flowjit.ops.value_checks import holds
 _REDUCTIONS = ("mean", "sum", "none")
 
 
+def chosen_reduction(size_average: Any, reduce: Any, reduction: str) -> str:
+    """The two flags are the old way to choose. As in PyTorch, they win if either is given."""
+    if size_average is None and reduce is None:
+        return reduction
+    for name, flag in (("size_average", size_average), ("reduce", reduce)):
+        if isinstance(flag, str):
+            raise TypeError(f"{name} must be a bool: write reduction={flag!r}")
+    if reduce is not None and not reduce:
+        return "none"
+    return "mean" if size_average is None or size_average else "sum"
+
+
 def reduce_losses(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
     if weight is not None:
         losses = absorbing_product(losses, weight.expand(losses.shape))
@@ -59,16 +71,30 @@ def _mse_examples(f: Any, t: Samples) -> list[Tensor]:
 
 
 @composite("functional", FLOATS, _mse_examples)
-def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
+) -> Tensor:
     """The mean squared error, or with another `reduction` the sum or each squared error."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     _warn_of_broadcast(input, target, 4)
     require_choice("reduction", reduction, *_REDUCTIONS)
     return squared_error.run((reduction,), input, target)
 
 
 @composite("functional")
-def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
+) -> Tensor:
     """The mean absolute error, or with another `reduction` the sum or each absolute error."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     return reduce_losses(_difference(input, target).abs(), reduction)
 
 
@@ -81,9 +107,15 @@ def _smooth_l1(errors: Tensor, width: float) -> Tensor:
 
 @composite("functional")
 def smooth_l1_loss(
-    input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
+    input: Tensor,
+    target: Tensor,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
 ) -> Tensor:
     """The smooth L1 loss: quadratic for absolute errors below `beta`, and linear above."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     arguments.require_range("beta", beta, 0)
     return reduce_losses(_smooth_l1(_difference(input, target), beta), reduction)
 
@@ -149,11 +181,13 @@ def nll_loss(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    *,
+    size_average: Any = None,
     ignore_index: int = -100,
+    reduce: Any = None,
     reduction: str = "mean",
 ) -> Tensor:
     """The negative log-likelihood of the classes in `target`. `input` holds log-probabilities."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     weight = _class_weights(input, weight)[1]
     return as_dtype(
         _nll(upcast_half(input), target, weight, ignore_index, reduction, 0), input.dtype
@@ -165,8 +199,9 @@ def cross_entropy(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    *,
+    size_average: Any = None,
     ignore_index: int = -100,
+    reduce: Any = None,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
@@ -175,6 +210,7 @@ def cross_entropy(
     >>> flow.nn.functional.cross_entropy(flow.zeros(1, 2), flow.tensor([1]))  # The log of 2.
     tensor(0.6931)
     """
+    reduction = chosen_reduction(size_average, reduce, reduction)
     arguments.require_range("label_smoothing", label_smoothing, 0, 1)
     dim, weight = _class_weights(input, weight)
     logp = log_probabilities(upcast_half(input), dim)
@@ -214,9 +250,15 @@ def _binary_losses(p: Tensor, target: Tensor) -> Tensor:
 
 @composite("functional")
 def binary_cross_entropy(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """The binary cross-entropy of probabilities. Their logarithms are clamped to at least -100."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     _check_pair(input, target)
     for name, x in (("input", input), ("target", target)):
         if not holds((x >= 0) & (x <= 1), f"{name} must be from 0 to 1"):
@@ -233,11 +275,13 @@ def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    *,
+    size_average: Any = None,
+    reduce: Any = None,
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
     """`binary_cross_entropy` of `sigmoid(input)`, in a numerically stable form."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     _check_pair(input, target)
     x, wanted = upcast_half(input), upcast_half(target)
     pos = wanted if pos_weight is None else absorbing_product(wanted, pos_weight.expand(x.shape))
@@ -247,9 +291,15 @@ def binary_cross_entropy_with_logits(
 
 @composite("functional replayed")
 def kl_div(
-    input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
+    input: Tensor,
+    target: Tensor,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
+    log_target: bool = False,
 ) -> Tensor:
     """The KL divergence, with `input` in log space. Use "batchmean" for the mean per sample."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     require_float("input", input)
     require_float("target", target)
     if log_target:
@@ -298,11 +348,13 @@ def poisson_nll_loss(
     target: Tensor,
     log_input: bool = True,
     full: bool = False,
-    *,
+    size_average: Any = None,
     eps: float = 1e-8,
+    reduce: Any = None,
     reduction: str = "mean",
 ) -> Tensor:
     """The Poisson negative log-likelihood. `full` adds Stirling's estimate of `log(target!)`."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
     if full:
         counts = target.where(target > 1, 1)

@@ -17,7 +17,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import I64
 from flowjit.ops.creation import arange
 from flowjit.ops.nn.activations import logsigmoid
-from flowjit.ops.nn.losses import pairwise_distance, reduce_losses
+from flowjit.ops.nn.losses import chosen_reduction, pairwise_distance, reduce_losses
 from flowjit.ops.value_checks import holds
 
 _LEAST_SQUARE = 1e-12  # PyTorch adds this to each squared norm of a cosine.
@@ -31,27 +31,47 @@ def _require_one_rank(**tensors: Tensor) -> None:
 
 @composite("functional replayed")
 def margin_ranking_loss(
-    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0.0,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """`max(0, margin - target * (input1 - input2))`, for a `target` of 1 or -1."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     _require_one_rank(input1=input1, input2=input2, target=target)
     return reduce_losses((margin - target * (input1 - input2)).clamp(min=0), reduction)
 
 
 @composite("functional replayed")
 def hinge_embedding_loss(
-    input: Tensor, target: Tensor, margin: float = 1.0, *, reduction: str = "mean"
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """`input` where `target` is 1, and `max(0, margin - input)` where it is -1."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     apart = (margin - input).clamp(min=0).where(target != 1, 0)
     return reduce_losses(apart + input.where(target != -1, 0), reduction)
 
 
 @composite("functional replayed")
 def cosine_embedding_loss(
-    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0.0,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """`1 - cosine` where `target` is 1, and `max(0, cosine - margin)` where it is -1."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     require_rank("target", target, 0, 1)
     for name, x in (("input1", input1), ("input2", input2)):
         require_rank(name, x, target.ndim + 1, target.ndim + 1)
@@ -91,10 +111,12 @@ def triplet_margin_loss(
     p: float = 2.0,
     eps: float = 1e-6,
     swap: bool = False,
-    *,
+    size_average: Any = None,
+    reduce: Any = None,
     reduction: str = "mean",
 ) -> Tensor:
     """`triplet_margin_with_distance_loss`, with the `p`-norm as its distance."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     distance, triplet = partial(pairwise_distance, p=p, eps=eps), (anchor, positive, negative)
     return triplet_margin_with_distance_loss(
         *triplet, distance_function=distance, margin=margin, swap=swap, reduction=reduction
@@ -102,17 +124,30 @@ def triplet_margin_loss(
 
 
 @composite("functional replayed")
-def soft_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+def soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
+) -> Tensor:
     """The logistic loss, `log(1 + exp(-target * input))`, for a `target` of 1 or -1."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     require_float("input", input)
     return reduce_losses(-logsigmoid(input * target.to(input.dtype).expand_as(input)), reduction)
 
 
 @composite("functional replayed")
 def multilabel_soft_margin_loss(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """The binary cross-entropy of logits, averaged over the classes in the last dimension."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     losses = -(target * logsigmoid(input) + (1 - target) * logsigmoid(-input))
     return reduce_losses((losses if weight is None else losses * weight).mean(-1), reduction)
 
@@ -135,10 +170,12 @@ def multi_margin_loss(
     p: int = 1,
     margin: float = 1.0,
     weight: Tensor | None = None,
-    *,
+    size_average: Any = None,
+    reduce: Any = None,
     reduction: str = "mean",
 ) -> Tensor:
     """The hinge loss of each wrong class against the right one, averaged over all classes."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     require_choice("p", p, 1, 2)
     x = _scores(input, target)
     if target.ndim > 1 or target.numel() != x.shape[0]:
@@ -154,8 +191,15 @@ def multi_margin_loss(
 
 
 @composite("functional")
-def multilabel_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+def multilabel_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: Any = None,
+    reduce: Any = None,
+    reduction: str = "mean",
+) -> Tensor:
     """The hinge loss of each wrong class against each right one. A -1 ends a row of `target`."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     x = _scores(input, target)
     if input.ndim == 2 or target.ndim > 1 or target.numel() != input.numel():
         require_shape("target", target, input.shape)
