@@ -31,7 +31,7 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("name", some(CALLS, 2))
+@pytest.mark.parametrize("name", some(CALLS, 1))
 def test_a_gpu_agrees_with_the_cpu(gpu, name):
     def on(place):
         flow.manual_seed(0)

@@ -10,13 +10,13 @@ import pytest
 
 import flowjit as flow
 from tests import vision_cases
-from tests.support import some
 
 PYTHON = Path(sys.prefix, "vision", "bin", "python")
 
 pytestmark = [
     pytest.mark.skipif(not PYTHON.exists(), reason="torchvision is not installed"),
     pytest.mark.mostly_interpreted(period=None),
+    pytest.mark.slow(period=32),  # Importing torchvision takes seconds.
 ]
 
 
@@ -27,7 +27,7 @@ def expected(tmp_path_factory):
     return pickle.loads((folder / "results").read_bytes())
 
 
-@pytest.mark.parametrize(("name", "kind"), some(vision_cases.CASES, 16))
+@pytest.mark.parametrize(("name", "kind"), vision_cases.CASES)
 def test_agrees(expected, name, kind):
     found, wanted = vision_cases.result(flow, flow.vision, name, kind), expected[name, kind]
     assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)

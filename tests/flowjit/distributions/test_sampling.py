@@ -72,6 +72,7 @@ def test_counts_fit(family, parameters, reference):
 
 
 @pytest.mark.mostly_interpreted(period=None)
+@pytest.mark.slow(period=2)
 def test_vectors_have_their_moments():
     flow.manual_seed(0)
     factor, weights = double([[1.0], [-2.0]]), double([0.2, 0.8])

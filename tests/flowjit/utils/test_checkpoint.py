@@ -12,7 +12,7 @@ from flowjit import nn
 from flowjit.core import autocast
 from flowjit.utils.checkpoint import CheckpointError, checkpoint, checkpoint_sequential
 
-pytestmark = pytest.mark.mostly_interpreted(period=8)
+pytestmark = pytest.mark.mostly_interpreted(period=32)
 
 
 def plainly(function, *args, **kwargs):
