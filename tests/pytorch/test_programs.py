@@ -83,6 +83,8 @@ def test_the_forms_name_every_op():
     called = {name for form in FORMS for name in re.findall(r"(\w+)[(']", form.text)}
     # The generator writes these itself.
     called |= {"copy", "getitem", "setitem", "arange"}
+    # PyTorch draws other numbers, so `tests/flowjit/distributions` compares these with SciPy.
+    called |= {"poisson", "binomial", "_standard_gamma", "_standard_gamma_grad"}
     modules = torch, torch.linalg, torch.special, torch.nn.functional, torch.Tensor
     missing = {name.split(".")[-1] for name in OPS} - called
     missing = {name for name in missing if any(hasattr(x, name) for x in modules)}
