@@ -87,7 +87,7 @@ def test_second_derivatives(case):
 
 
 @pytest.mark.mostly_interpreted(period=1)
-@pytest.mark.parametrize("case", some(CASES, 1), ids=lambda case: case[0])
+@pytest.mark.parametrize("case", [CASES[0], *some(CASES[1:], 1)], ids=lambda case: case[0])
 def test_replayed_and_compiled(case):
     check(case, calls=MOST_CALLS + 2)
     check(case, wrap=flow.compile)
@@ -107,6 +107,15 @@ def test_per_sample_gradients(kind):
         wanted = torch.autograd.grad(theirs(x)[0].square().sum(), list(theirs.parameters()))
         for actual, expected in zip(found.values(), wanted, strict=True):
             np.testing.assert_allclose(array(actual[k]), array(expected), 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_export_and_dump(kind):
+    module, x = getattr(flow.nn, kind)(3, 4).eval(), flow.randn(4, 5, 3)
+    sizes = ({1: flow.export.Dim("batch", min=2, max=9)},)
+    program = flow.export.export(module, (x[:, :3].clone(),), dynamic_shapes=sizes)
+    flow.testing.assert_close(program.module()(x), module(x))
+    assert "contract" in flow.dump(module, x, stage="graph")
 
 
 def test_half_precision_and_copies():

@@ -8,12 +8,15 @@ loop, and the recurrent weight is packed once for all its steps.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import product
+from threading import get_ident
 from typing import Any, NamedTuple
 
 from flowjit.core import autocast
 from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.grad_mode import mode, no_grad
+from flowjit.core.modes import is_exporting, tracers
 from flowjit.core.op import as_dtype
 from flowjit.core.registry import Samples, public
 from flowjit.core.replay import replayed
@@ -37,6 +40,9 @@ class Steps(NamedTuple):
     kind: str  # A key of `CELLS`.
     sizes: tuple[int, ...]  # How many sequences each time step has. It never grows.
     reverse: bool
+    # Whether the cell's kernel writes to the whole sequence's buffers. A traced op has one target
+    # at most, so there its results are concatenated afterwards.
+    in_place: bool = True
 
 
 def _scan(
@@ -90,6 +96,13 @@ def _can_fuse(*tensors: Tensor | None) -> bool:
     return not any(x is not None and x._layout.levels for x in tensors)
 
 
+def _joined(found: Sequence[State], final: State, saves: bool) -> list[Tensor]:
+    """The results of `_forward`, from those of the cell at each step."""
+    columns = list(zip(*found, strict=True))
+    saved = [stack([cat(x) for x in columns[len(final) :]])] if saves else []
+    return [cat(columns[0]), *final, *saved]
+
+
 def _composed_forward(
     steps: Steps,
     x: Tensor,
@@ -107,12 +120,8 @@ def _composed_forward(
             new[0] = as_dtype(linear(new[0], projection), x.dtype)
         return new[:count]
 
-    final, columns = (
-        _scan(step, steps.sizes, steps.reverse, initial),
-        list(zip(*found, strict=True)),
-    )
-    saved = [stack([cat(y) for y in columns[count:]])] if saves else []
-    return [cat(columns[0]), *final, *saved]
+    final = _scan(step, steps.sizes, steps.reverse, initial)
+    return _joined(found, final, saves)
 
 
 def _forward(
@@ -121,22 +130,24 @@ def _forward(
     """The outputs and the final states. With `saves`, also a stack of what backward needs."""
     if not _can_fuse(x, weight, bias, *initial):
         return _composed_forward(steps, x, initial, weight, bias, saves)
-    cell, sizes, attributes = CELLS[steps.kind], steps.sizes, (steps.kind,)
-    shape, gates, biases = (
-        (x.shape[0], weight.shape[1]),
-        weight.shape[:1],
-        [bias] * (bias is not None),
-    )
-    outputs, saved = x.new_empty(shape), [x.new_empty((cell.saved, *shape))] if saves else []
-    targets = _by_step([outputs, *(saved[0].unbind() if saves else ())], sizes)
-    inputs, panels = x.split(sizes), _panels(weight.t(), sizes)
+    cell, sizes, attributes = CELLS[steps.kind], steps.sizes, (steps.kind, saves)
+    gates, biases = weight.shape[:1], [] if bias is None else [bias]
+    inputs, panels, found = x.split(sizes), _panels(weight.t(), sizes), list[Any](sizes)
+    targets: list[Any] = [()] * len(sizes)
+    if steps.in_place:
+        outputs = x.new_empty((x.shape[0], weight.shape[1]))
+        saved = [x.new_empty((cell.saved, *outputs.shape))] if saves else []
+        targets = _by_step([outputs, *(saved[0].unbind() if saves else ())], sizes)
 
     def step(t: int, state: State) -> State:
-        added: Any = [inputs[t]] if cell.terms == 1 else biases
+        added = [inputs[t]] if cell.terms == 1 else biases
         terms = [kernels.product.run(gates, state[0], panels, *added), inputs[t]][: cell.terms]
-        return _as_tuple(kernels.cell_forward.run_all(attributes, *terms, *state, *targets[t]))
+        new = _as_tuple(kernels.cell_forward.run_all(attributes, *terms, *state, *targets[t]))
+        found[t] = None if steps.in_place else new
+        return new[: cell.states]
 
-    return [outputs, *_scan(step, sizes, steps.reverse, initial), *saved]
+    final = _scan(step, sizes, steps.reverse, initial)
+    return [outputs, *final, *saved] if steps.in_place else _joined(found, final, saves)
 
 
 def _backward(
@@ -228,6 +239,10 @@ def _two_states(
 _replayed_forward = replayed(_forward)
 
 
+def _for_this_thread(steps: Steps) -> Steps:
+    return steps._replace(in_place=False) if get_ident() in tracers or is_exporting() else steps
+
+
 class Weights(NamedTuple):
     input: Tensor
     hidden: Tensor
@@ -246,8 +261,10 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
         with no_grad():
             outputs, gates, weight = (y.detach() for y in (t(12, 19), t(12, size), weights.hidden))
             states = [y.detach() for y in initial]
+            steps = _for_this_thread(steps)
             for bias in (None, gates[0])[: cell.terms]:
-                _forward(steps, gates, states, weight, bias, saves=False)
+                for form, saves in product((steps, steps._replace(in_place=False)), (False, True)):
+                    _forward(form, gates, states, weight, bias, saves)
                 saved = _forward(steps, gates, states, weight, bias)[-1]
                 _gradients(
                     [outputs, *states], [True] * 3, steps, gates, weight, bias, states, saved
@@ -261,6 +278,7 @@ def rnn(steps: Steps, input: Tensor, initial: State, weights: Weights) -> list[T
 
     The caller has checked the shapes, and all the tensors are float32 or float64.
     """
+    steps = _for_this_thread(steps)
     first, second = weights.input_bias, weights.hidden_bias
     if CELLS[steps.kind].terms == 1 and first is not None and second is not None:
         first, second = first + second, None

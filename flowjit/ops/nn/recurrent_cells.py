@@ -100,13 +100,17 @@ def _maps(formula: Callable[..., list[Expr]], count: int, *sources: Value) -> tu
 
 
 def _define_forward(*operands: Any) -> Graph:
-    """After the terms and the states come targets: for the output, and for any values to save."""
-    *values, kind = operands
+    """Gives the new states. After the terms and the old states may come targets, for the output
+    and with `saves` for the values to save. Without targets, it gives those values too.
+    """
+    *values, kind, saves = operands
     cell = CELLS[kind]
     first = cell.terms + cell.states
     sources = *_gates(values[: cell.terms], cell.gates), *values[cell.terms : first]
-    results = _maps(cell.forward, cell.states + cell.saved, *sources)
-    pairs = zip(values[first:], (results[0], *results[cell.states :]), strict=False)
+    results = _maps(cell.forward, cell.states + cell.saved * saves, *sources)
+    if len(values) == first:
+        return Graph(results, single_kernel=True)
+    pairs = zip(values[first:], (results[0], *results[cell.states :]), strict=True)
     writes = tuple((target, build.update(target, new)) for target, new in pairs)
     return Graph(results[: cell.states], writes, single_kernel=True)
 
