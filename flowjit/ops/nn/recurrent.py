@@ -140,8 +140,7 @@ def _forward(
         targets = _by_step([outputs, *(saved[0].unbind() if saves else ())], sizes)
 
     def step(t: int, state: State) -> State:
-        added = [inputs[t]] if cell.terms == 1 else biases
-        terms = [kernels.product.run(gates, state[0], panels, *added), inputs[t]][: cell.terms]
+        terms = kernels.product.run(gates, state[0], panels, *biases), inputs[t]
         new = _as_tuple(kernels.cell_forward.run_all(attributes, *terms, *state, *targets[t]))
         found[t] = None if steps.in_place else new
         return new[: cell.states]

@@ -100,13 +100,15 @@ def _maps(formula: Callable[..., list[Expr]], count: int, *sources: Value) -> tu
 
 
 def _define_forward(*operands: Any) -> Graph:
-    """Gives the new states. After the terms and the old states may come targets, for the output
+    """Gives the new states. After the two terms and the old states may come targets, for the output
     and with `saves` for the values to save. Without targets, it gives those values too.
     """
     *values, kind, saves = operands
     cell = CELLS[kind]
-    first = cell.terms + cell.states
-    sources = *_gates(values[: cell.terms], cell.gates), *values[cell.terms : first]
+    first, gates = 2 + cell.states, _gates(values[:2], cell.gates)
+    if cell.terms == 1:  # In the GEMM's epilogue, this addition would wait for memory.
+        gates = [build.map_(Expr.__add__, *gates[k :: cell.gates]) for k in range(cell.gates)]
+    sources = *gates, *values[2:first]
     results = _maps(cell.forward, cell.states + cell.saved * saves, *sources)
     if len(values) == first:
         return Graph(results, single_kernel=True)
