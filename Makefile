@@ -70,8 +70,9 @@ lint: .venv/has-lint .venv/has-vision .venv/has-distributed
 	$(BIN)/lint-imports
 
 # The type stubs of the ops. Run this after adding an op or changing a signature or a docstring.
-stubs: .venv/has-lint
+stubs: .venv/has-lint .venv/has-peers
 	$(BIN)/python scripts/generate_stubs.py
+	$(BIN)/python scripts/list_missing_names.py
 
 docs: .venv/has-docs .venv/has-vision .venv/has-distributed
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from flowjit import errors as errors
 from flowjit import return_types as return_types
+from flowjit._missing import missing as _missing
 from flowjit._pickling import publish as _publish
 from flowjit.autograd import api as _api  # noqa: F401  (It adds the autograd methods.)
 from flowjit.compiler.compile import compile as compile
@@ -46,9 +47,10 @@ from flowjit.ops import load as _load
 from flowjit.ops.dtypes import finfo as finfo
 from flowjit.ops.dtypes import iinfo as iinfo
 from flowjit.ops.interop.copy_pickle import _rebuild_tensor as _rebuild_tensor
-from flowjit.ops.unsupported import missing as _missing
 
 if _TYPE_CHECKING:
+    from flowjit import accelerator as accelerator
+    from flowjit import amp as amp
     from flowjit import autograd as autograd
     from flowjit import backends as backends
     from flowjit import cache as cache
@@ -61,14 +63,22 @@ if _TYPE_CHECKING:
     from flowjit import language as language
     from flowjit import linalg as linalg
     from flowjit import masked as masked
+    from flowjit import multiprocessing as multiprocessing
     from flowjit import nn as nn
     from flowjit import optim as optim
+    from flowjit import random as random
     from flowjit import signal as signal
     from flowjit import special as special
     from flowjit import testing as testing
     from flowjit import utils as utils
+    from flowjit import version as version
     from flowjit import vision as vision
     from flowjit._functions import *
+    from flowjit.amp import GradScaler as GradScaler
+    from flowjit.amp import autocast as autocast
+    from flowjit.amp import get_autocast_dtype as get_autocast_dtype
+    from flowjit.amp import is_autocast_enabled as is_autocast_enabled
+    from flowjit.backends._settings import *
     from flowjit.backends.cuda import get_float32_matmul_precision as get_float32_matmul_precision
     from flowjit.backends.cuda import set_float32_matmul_precision as set_float32_matmul_precision
     from flowjit.checkpoints.serialization import load as load
@@ -98,31 +108,39 @@ complex64 = cfloat = _dtypes.C64
 complex128 = cdouble = _dtypes.C128
 newaxis = None
 
-_SUBMODULES = (
-    "autograd backends cache cuda distributed distributions export fft func language linalg masked "
-    "nn optim signal special testing utils vision"
-).split()
+_SUBMODULES = """
+    accelerator amp autograd backends cache cuda distributed distributions export fft func language
+    linalg masked nn optim special testing utils
+""".split()
+# `import *` leaves these out. They would hide a program's own imports, or they need Pillow.
+_UNLISTED = ["multiprocessing", "random", "signal", "version", "vision"]
 # These are imported at their first use too, since start-up time counts.
 _LAZY = {
-    "load": "checkpoints.serialization",
-    "save": "checkpoints.serialization",
-    "set_float32_matmul_precision": "backends.cuda",
-    "get_float32_matmul_precision": "backends.cuda",
-    "vmap": "func",
-    "op": "custom.user_op",
-    "dump": "tools.dump",
-    "profile": "tools.profiler",
+    name: module
+    for module, names in {
+        "amp": "GradScaler autocast get_autocast_dtype is_autocast_enabled",
+        "backends._settings": "are_deterministic_algorithms_enabled get_default_device "
+        "get_num_interop_threads is_deterministic_algorithms_warn_only_enabled set_default_device "
+        "set_flush_denormal set_num_interop_threads use_deterministic_algorithms",
+        "backends.cuda": "get_float32_matmul_precision set_float32_matmul_precision",
+        "checkpoints.serialization": "load save",
+        "custom.user_op": "op",
+        "func": "vmap",
+        "tools.dump": "dump",
+        "tools.profiler": "profile",
+    }.items()
+    for name in names.split()
 }
 
 if not _TYPE_CHECKING:
     _OPS = frozenset(_export("function", globals()))
-    # Importing an internal package binds its name here too. `vision` is left out: it needs Pillow.
+    # Importing an internal package binds its name here too.
     __all__ = [x for x in dir() if x[0] != "_" and not isinstance(globals()[x], _ModuleType)]
     __all__ += sorted(x for x in _OPS - globals().keys() if x[0] != "_")
-    __all__ += ["errors", "return_types", *_LAZY, *(x for x in _SUBMODULES if x != "vision")]
+    __all__ += ["errors", "return_types", *_LAZY, *_SUBMODULES]
 
     def __getattr__(name: str) -> object:
-        if name in _SUBMODULES:
+        if name in _SUBMODULES or name in _UNLISTED:
             return _import_module(f"flowjit.{name}")
         if name in _OPS:
             return _load("function", name)
@@ -130,7 +148,7 @@ if not _TYPE_CHECKING:
             globals()[name] = getattr(_import_module(f"flowjit.{_LAZY[name]}"), name)
             _publish(__name__)
             return globals()[name]
-        raise _missing("flowjit", name)
+        raise _missing(__name__, name, lambda: [*__dir__(), *_SUBMODULES, *_UNLISTED])
 
     def __dir__() -> list[str]:
         # Without the submodules: a tool that reads every name should not import them all.

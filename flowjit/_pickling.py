@@ -24,6 +24,7 @@ from operator import attrgetter
 from types import FunctionType, ModuleType
 from typing import Any
 
+from flowjit._missing import lacked, missing, missing_module, module_getattr
 from flowjit.core import device as devices
 from flowjit.core import host
 from flowjit.core.tensor import Tensor, rebind
@@ -43,6 +44,7 @@ def publish(module: str, *unlisted: str) -> None:
     _public_modules.add(module)
     members = vars(sys.modules[module])
     names = [*members["__all__"], *unlisted]
+    members.setdefault("__getattr__", module_getattr(module))
     _set_paths(module, "", members, names)
     classes = [x for x in map(members.get, names) if isinstance(x, type) and x.__module__ == module]
     for base in dict.fromkeys(base for kind in classes for base in kind.__mro__):
@@ -118,7 +120,7 @@ def _new_paths(old_module: str) -> dict[str, tuple[str, str]]:
 
 def _find_moved(old_module: str, name: str) -> Any:
     if (path := _new_paths(old_module).get(name)) is None:
-        raise AttributeError(f"module {old_module!r} has no attribute {name!r}")
+        raise missing(old_module, name, lambda: dir(sys.modules[old_module]))
     return attrgetter(path[1])(import_module(path[0]))
 
 
@@ -142,7 +144,12 @@ class _StubFinder:
     """It is last on `sys.meta_path`, so Python asks it only for modules that do not exist."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if not name.startswith("flowjit.") or _is_import_statement():
+        if not name.startswith("flowjit."):
+            return None
+        if _is_import_statement():
+            owner, _, own = name.rpartition(".")
+            if own in lacked(owner):
+                raise missing_module(name, name)
             return None
         is_package = any(x.startswith(f"{name}.") for x in _OLD_MODULES)
         loader: Any = self

@@ -20,16 +20,18 @@ from flowjit.tools import precompile
 from flowjit.tools.cache_commands import cache_command, plain_errors
 from flowjit.tools.command_options import DTYPE_NAMES, chosen_target, op_name, target_option
 from flowjit.tools.dump_command import dump_command
+from flowjit.tools.run_command import run_command
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(flowjit.__version__)
 def main() -> None:
-    """Inspect flowjit's generated code, and manage its kernel cache."""
+    """Run PyTorch programs on flowjit, inspect its generated code, and manage its kernel cache."""
 
 
 main.add_command(cache_command)
 main.add_command(dump_command)
+main.add_command(run_command)
 
 
 class _ProgressLines:

@@ -1,10 +1,10 @@
 """Linear algebra, as in `torch.linalg`."""
 
+from flowjit._missing import missing as _missing
 from flowjit._pickling import publish as _publish
 from flowjit.core.errors import LinAlgError
 from flowjit.core.registry import export as _export
 from flowjit.ops import load as _load
-from flowjit.ops.unsupported import missing as _missing
 
 __all__ = ["LinAlgError", *_export("linalg", globals())]
 
@@ -12,7 +12,7 @@ __all__ = ["LinAlgError", *_export("linalg", globals())]
 def __getattr__(name: str) -> object:
     if name in __all__:
         return _load("linalg", name)
-    raise _missing(__name__, name)
+    raise _missing(__name__, name, __dir__)
 
 
 def __dir__() -> list[str]:

@@ -1,9 +1,9 @@
 """Special functions, as in `torch.special`."""
 
+from flowjit._missing import missing as _missing
 from flowjit._pickling import publish as _publish
 from flowjit.core.registry import export as _export
 from flowjit.ops import load as _load
-from flowjit.ops.unsupported import missing as _missing
 
 __all__ = _export("special", globals())
 
@@ -11,7 +11,7 @@ __all__ = _export("special", globals())
 def __getattr__(name: str) -> object:
     if name in __all__:
         return _load("special", name)
-    raise _missing(__name__, name)
+    raise _missing(__name__, name, __dir__)
 
 
 def __dir__() -> list[str]:

@@ -1,16 +1,24 @@
 """Automatic differentiation, as in `torch.autograd`."""
 
+from importlib import import_module
+from typing import Any
+
+from flowjit._missing import module_getattr
 from flowjit._pickling import publish as _publish
-from flowjit.autograd import functional, views  # noqa: F401  (It sets the rules of views.)
+from flowjit.autograd import views  # noqa: F401  (It sets the rules of views.)
+from flowjit.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from flowjit.autograd.api import backward, grad
 from flowjit.autograd.function import Function
 from flowjit.autograd.gradcheck import GradcheckError, gradcheck, gradgradcheck
+from flowjit.autograd.variable import Variable
 from flowjit.core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 
 __all__ = [
     "Function",
     "GradcheckError",
+    "Variable",
     "backward",
+    "detect_anomaly",
     "enable_grad",
     "functional",
     "grad",
@@ -18,7 +26,15 @@ __all__ = [
     "gradgradcheck",
     "inference_mode",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`functional` is imported at its first use, since start-up time counts."""
+    is_lazy = name == "functional"
+    return import_module(f"{__name__}.{name}") if is_lazy else module_getattr(__name__)(name)
+
 
 _publish(__name__)

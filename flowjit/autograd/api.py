@@ -9,7 +9,7 @@ from weakref import ref
 
 from flowjit.autograd import engine
 from flowjit.autograd.accumulate import accumulate
-from flowjit.core import arguments, autograd_graph, rollback
+from flowjit.core import arguments, autograd_graph, function_modes, rollback
 from flowjit.core.autograd_graph import edge_of, requires_grad
 from flowjit.core.basic_ops import filled, zeros
 from flowjit.core.batching import hide, reveal
@@ -307,6 +307,10 @@ def _set_data(self: Tensor, source: Tensor) -> None:
         if edge[0].template is LEAF:
             edge[0].outputs = (self._layout,)
 
+
+# The ops of a backward pass are then inside an op, where autocast does not see them.
+for _function in (backward, grad):
+    function_modes.register(f"autograd.{_function.__name__}", _function)
 
 add_methods(
     requires_grad=property(requires_grad, _set_requires_grad),

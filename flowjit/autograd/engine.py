@@ -14,6 +14,7 @@ from threading import get_ident
 from types import NoneType
 from typing import Any
 
+from flowjit.autograd import anomaly_mode
 from flowjit.autograd.accumulate import accumulate, is_unshared, lock
 from flowjit.autograd.vjp_call import apply_vjp, unbroadcast
 from flowjit.compiler.compile import traced_user_code
@@ -153,6 +154,8 @@ class _GraphTask:
         wanted = tuple([edge is not None and edge[0] in buffers for edge in node.edges])
         if True in wanted:
             results = apply_vjp(node, wanted, grads)
+            if anomaly_mode.checks_nan[0]:
+                anomaly_mode.check(node, results)
             if not self.retain:
                 free_saved(node)
             for edge, grad in zip(node.edges, results, strict=True):
@@ -163,7 +166,8 @@ class _GraphTask:
         """Runs nodes while the next is a leaf, or its `traced` flag has this value."""
         order = self.order
         run_nodes = native.functions.get("run_nodes")
-        if run_nodes and not (levels.alive and levels.any_closed()):
+        needs_python = anomaly_mode.checks_nan[0] or (levels.alive and levels.any_closed())
+        if run_nodes and not needs_python:
             given = order, self.buffers, self.target_nodes, self.retain, traced
             adds = plain_add.op.run, plain_add.op.writer.run, lock.acquire, lock.release
             run_nodes(*given, self.visit, self.send, *adds)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from inspect import signature
 from itertools import compress, count
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from flowjit.core import arguments, autograd_graph
 from flowjit.core.autograd_graph import Gradients, detached, requires_grad, save
 from flowjit.core.batching import hide, reveal
-from flowjit.core.grad_mode import mode
+from flowjit.core.grad_mode import mode, no_grad
 from flowjit.core.levels import Level, running
 from flowjit.core.node import AliasGuard, Node
 from flowjit.core.tensor import Tensor
@@ -18,7 +19,7 @@ from flowjit.core.vjp import Vjp
 from flowjit.ops.creation import zeros
 from flowjit.runtime.storage import original
 
-__all__ = ["Function", "FunctionCtx"]
+__all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
 
 class FunctionCtx:
@@ -128,6 +129,34 @@ class Function:
         outputs = list(returned) if isinstance(returned, tuple) else [returned]
         _attach_outputs(node, ctx, args, outputs)
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
+
+
+class _Refusal(Function):
+    @staticmethod
+    def forward(ctx: Any, count: int, *tensors: Tensor) -> Any:
+        return tuple(x.clone() for x in tensors[:count])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        raise RuntimeError("a backward that is marked once_differentiable cannot be differentiated")
+
+
+def once_differentiable(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a `Function`'s backward, which then runs without a graph."""
+
+    @wraps(fn)
+    def backward(ctx: Any, *grads: Any) -> Any:
+        with no_grad():
+            returned = fn(ctx, *grads)
+        if not mode.enabled:
+            return returned
+        results = returned if isinstance(returned, tuple) else (returned,)
+        own = [x for x in results if isinstance(x, Tensor)]
+        sources = filter(requires_grad, (*grads, *ctx.saved_tensors))
+        marked = iter(_Refusal.apply(len(own), *own, *sources))
+        return tuple(next(marked) if isinstance(x, Tensor) else x for x in results)
+
+    return backward
 
 
 class VmapInfo(NamedTuple):

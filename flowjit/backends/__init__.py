@@ -1,6 +1,8 @@
 """PyTorch's flags for its back ends. Those for TF32 have an effect, and the others are hints."""
 
-from flowjit.backends import cuda as cuda
-from flowjit.backends import cudnn as cudnn
+from flowjit._pickling import publish as _publish
+from flowjit.backends import cuda, cudnn, mkl, mkldnn, mps
 
-__all__ = ["cuda", "cudnn"]
+__all__ = ["cuda", "cudnn", "mkl", "mkldnn", "mps"]
+
+_publish(__name__)

@@ -3,7 +3,7 @@
 from flowjit.backends._flags import allow_tf32, tf32_flag
 from flowjit.core.errors import InvalidError
 
-__all__ = ["matmul"]
+__all__ = ["enable_flash_sdp", "enable_math_sdp", "enable_mem_efficient_sdp", "is_built", "matmul"]
 
 
 class _Matmul:
@@ -14,6 +14,18 @@ class _Matmul:
 
 matmul = _Matmul()
 _lowered = "high"
+
+
+def is_built() -> bool:
+    """Always True, since kernels are compiled when they are needed."""
+    return True
+
+
+def enable_flash_sdp(enabled: bool) -> None:
+    """A hint. Attention has one implementation."""
+
+
+enable_math_sdp = enable_mem_efficient_sdp = enable_flash_sdp
 
 
 def set_float32_matmul_precision(precision: str) -> None:

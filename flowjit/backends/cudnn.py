@@ -5,11 +5,19 @@ from types import ModuleType
 
 from flowjit.backends._flags import tf32_flag
 
-__all__ = ["allow_tf32", "benchmark", "deterministic", "enabled"]
+__all__ = ["allow_tf32", "benchmark", "deterministic", "enabled", "is_available", "version"]
 
 # Hints: flowjit has its own convolutions, which are deterministic and are never chosen by timing.
 enabled, benchmark, deterministic = True, False, False
 allow_tf32: bool
+
+
+def is_available() -> bool:
+    return False
+
+
+def version() -> None:
+    """None, as in a PyTorch without cuDNN."""
 
 
 class _Module(ModuleType):

@@ -159,14 +159,19 @@ class _Encoder:
         )
 
 
-def encoded(obj: Any) -> tuple[dict[str, safetensors_io.Values], dict[str, str]]:
+def encoded(obj: Any) -> tuple[dict[str, safetensors_io.Values], Any]:
+    """The arrays to store, by name, and the tree of everything else."""
     encoder = _Encoder()
     tree = encoder.node(obj, ())
     encoder.store_views()
+    return encoder.tensors, tree
+
+
+def write(path: Path, tensors: dict[str, safetensors_io.Values], tree: Any) -> None:
     # Hugging Face's loaders refuse metadata that does not name the conventions of the weights.
     metadata = {"format": "pt", _VERSION_KEY: VERSION}
     metadata[_TREE_KEY] = json.dumps(tree, separators=(",", ":"))
-    return encoder.tensors, metadata
+    safetensors_io.write(path, tensors, metadata)
 
 
 class _Decoder:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
-from flowjit.checkpoints import flowjit_format, magic, safetensors_io, shards, torch_formats
+from flowjit.checkpoints import flowjit_format, magic, shards, torch_formats, torch_writer
 from flowjit.checkpoints.common import as_checkpoint_errors
 from flowjit.checkpoints.source import Options, Source, copied
 from flowjit.core import arguments
@@ -31,6 +31,8 @@ def _require_file(op: str, f: Any, method: str) -> None:
 def save(obj: Any, f: File) -> None:
     """Writes tensors, numbers and strings, in any nesting of lists, tuples, sets and dicts.
 
+    A name that ends in `.pt` or `.pth` gets PyTorch's format, and any other safetensors.
+
     >>> flow.save({"weights": flow.ones(2), "epoch": 3}, "run.pt")
     >>> flow.load("run.pt")
     {'weights': tensor([1., 1.]), 'epoch': 3}
@@ -39,13 +41,15 @@ def save(obj: Any, f: File) -> None:
     if not is_path:
         _require_file("save", f, "write")
     with _errors_from("save", TypeError, ValueError):
-        tensors, metadata = flowjit_format.encoded(obj)
+        tensors, tree = flowjit_format.encoded(obj)
+    name = os.fspath(f) if isinstance(f, str | os.PathLike) else getattr(f, "name", "")
+    writer = torch_writer if str(name).endswith(torch_writer.SUFFIXES) else flowjit_format
     try:
         with (
             replacing(Path(f)) if isinstance(f, str | os.PathLike) else copying_to(f) as path,
             _errors_from("save", ValueError),
         ):
-            safetensors_io.write(path, tensors, metadata)
+            writer.write(path, tensors, tree)
     except OSError as error:
         if not is_path:  # The stream may have raised it, with a class of its own.
             raise

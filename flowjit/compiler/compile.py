@@ -18,6 +18,8 @@ from flowjit.core.modes import active_modes, current_mode, refuse_replay
 from flowjit.runtime.native.abi import FLUSHERS, TRACE
 from flowjit.runtime.plan import Plan
 
+_HINTS = {"backend", "dynamic", "fullgraph", "mode", "name", "options", "recompile_limit"}
+
 
 class _PerThread(threading.local):
     call: Plan | None = None
@@ -80,21 +82,28 @@ def wrap_compiled(model: Any) -> Any:
 
 
 @overload
-def compile(model: F) -> F: ...
+def compile(model: F, **hints: Any) -> F: ...
 @overload
-def compile() -> Callable[[F], F]: ...
-def compile(model: Any = None) -> Any:
+def compile(**hints: Any) -> Callable[[F], F]: ...
+def compile(model: Any = None, *, disable: bool = False, **hints: Any) -> Any:
     """Returns a function that does what `model` does, with its ops fused into a few kernels.
 
     `model` still runs on every call. Its ops are traced, and the trace runs when `model` returns or
-    reads a value. The backward pass of its results is fused too.
+    reads a value. The backward pass of its results is fused too. PyTorch's options, such as `mode`,
+    are accepted as hints, and change nothing.
 
     >>> nearest = flow.compile(lambda a, b: (a[:, None] - b).abs().amin(1))
     >>> nearest(flow.tensor([1.0, 8.0]), flow.tensor([0.0, 5.0]))
     tensor([1., 3.])
     """
+    if unknown := hints.keys() - _HINTS:
+        raise TypeError(f"compile: the keyword {min(unknown)!r} is not supported")
+    if not isinstance(hints.get("backend", ""), str):
+        raise TypeError("compile: backend must be a name, since there is no FX graph to give it")
     if model is None:
-        return compile
+        return partial(compile, disable=disable)
+    if disable:
+        return model
     reject_torch.check_function(arguments.function("compile", "model", model))
     return wrap_compiled(model)
 

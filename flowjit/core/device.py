@@ -1,8 +1,11 @@
 """`device`, `memory_format` and `layout`."""
 
+import threading
+from collections.abc import Callable
 from enum import Enum
 from typing import Any, TypeAlias
 
+from flowjit.core.function_modes import Call, add_mode
 from flowjit.core.modes import active_modes, current_mode, refuse_replay
 from flowjit.runtime.cuda import driver
 
@@ -42,6 +45,44 @@ class device:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (str(self),)
+
+    def __enter__(self) -> "device":
+        """Inside the block, it is the default device."""
+        default.outer = (*default.outer, default.chosen)
+        set_default(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        default.chosen, default.outer = default.outer[-1], default.outer[:-1]
+
+
+class _Default(threading.local):
+    chosen: device | None = None
+    outer: tuple[device | None, ...] = ()
+
+
+default = _Default()
+_FACTORIES = """
+    arange as_tensor asarray bartlett_window blackman_window empty empty_permuted empty_strided eye
+    fftfreq full hamming_window hann_window kaiser_window linspace logspace ones rand randint randn
+    randperm rfftfreq scalar_tensor tensor tril_indices triu_indices zeros
+""".split()
+
+
+def _default_device_mode(call: Call, run: Callable[[Call], Any]) -> Any:
+    if default.chosen is None or call.name not in _FACTORIES:
+        return run(call)
+    refuse_replay()  # The default may change.
+    is_placed = any(call.kwargs.get(x) is not None for x in ("device", "out"))
+    return run(
+        call if is_placed else call._replace(kwargs=call.kwargs | {"device": default.chosen})
+    )
+
+
+def set_default(chosen: device | None) -> None:
+    default.chosen = None if chosen is None or chosen.type == "cpu" else chosen
+    if default.chosen is not None:
+        add_mode(_default_device_mode)
 
 
 DeviceLike: TypeAlias = str | int | device | None

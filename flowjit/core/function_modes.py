@@ -84,9 +84,9 @@ def _redirect(public: FunctionType, name: str) -> None:
 
 def register(name: str, member: object) -> None:
     """Lists a function or a property as an op that modes see."""
-    function = member.fget if isinstance(member, property) else member
-    with _lock:
-        if type(function) is FunctionType and function not in _ops:
+    function = member.fget if type(member) is property else member
+    if type(function) is FunctionType and function not in _ops:
+        with _lock:
             _ops[function] = name
             if _modes:
                 _redirect(function, name)

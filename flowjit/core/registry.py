@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
-from flowjit.core import arguments
+from flowjit.core import arguments, function_modes
 from flowjit.core.autograd_graph import check_write, requires_grad
 from flowjit.core.basic_ops import assign
 from flowjit.core.decorators import F
@@ -301,6 +301,7 @@ def _add(form: str, name: str, member: object) -> None:
     if form in EXPORTED and not _importing().startswith("flowjit.ops."):
         raise ValueError(f"{name} is imported too late to have the form {form!r}")
     table[name] = member
+    function_modes.register(name, member)
     if form == "method" and name not in table.lazy:
         setattr(Tensor, name, member)
 

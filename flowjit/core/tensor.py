@@ -83,12 +83,6 @@ class Tensor(Array, TensorMethods):
     _views: list[ref[Tensor]] | None
     _views_limit: int | None  # The length at which dead views are next dropped from the list.
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        for hook in ("__torch_function__", "__torch_dispatch__"):
-            if hasattr(cls, hook):
-                raise NotImplementedError(f"{cls.__name__} defines {hook}, which no op would call")
-
     @property
     def dtype(self) -> DType:
         return self._layout.dtype

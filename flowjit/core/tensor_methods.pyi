@@ -74,6 +74,7 @@ class TensorMethods(_Conversions):
     def __index__(self) -> int: ...
     def __init__(self, *given: Any, device: DeviceLike = None) -> None:
         """`Tensor(2, 3)` is `empty(2, 3)`. `Tensor(data)` is `tensor(data)`, as floats."""
+    def __init_subclass__(self) -> None: ...
     def __int__(self) -> int: ...
     def __invert__(self, *, out: Tensor | None = None) -> Tensor:
         """`~input`."""
@@ -98,6 +99,8 @@ class TensorMethods(_Conversions):
     def __ne__(self, other: Any) -> Tensor: ...
     def __neg__(self, *, out: Tensor | None = None) -> Tensor:
         """`-input`."""
+    def __new__(self, *args: Any, **kwargs: Any) -> Tensor:
+        """A subclass with its own `__new__` expects the tensor to be complete here, as in PyTorch."""
     def __or__(self, other: Any) -> Tensor: ...
     def __pos__(self) -> Tensor:
         """`+input`."""
@@ -124,8 +127,10 @@ class TensorMethods(_Conversions):
     def __setitem__(self, index: Any, value: Any) -> None:
         """Assigns `value`, broadcast and cast. It may overlap the target. An error writes nothing."""
     def __sub__(self, other: Any) -> Tensor: ...
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any: ...
     def __truediv__(self, other: Any) -> Tensor: ...
     def __xor__(self, other: Any) -> Tensor: ...
+    def _make_subclass(self, data: Tensor, require_grad: bool = False) -> Any: ...
     def abs(self, *, out: Tensor | None = None) -> Tensor:
         """The absolute value."""
     def abs_(self) -> Tensor:
@@ -209,6 +214,8 @@ class TensorMethods(_Conversions):
         """`as_strided`, in place. It has no gradient."""
     def as_strided_scatter(self, src: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None) -> Tensor:
         """A copy of `input` whose `as_strided` is `src`. The copy has the same strides and offset."""
+    def as_subclass(self, cls: type[Any]) -> Any:
+        """A view of this tensor that has the class `cls`."""
     def asin(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse sine."""
     def asin_(self) -> Tensor:
@@ -673,6 +680,7 @@ class TensorMethods(_Conversions):
     @property
     def is_xpu(self) -> bool:
         """False, for any tensor."""
+    def is_pinned(self) -> bool: ...
     def isclose(self, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
         """Whether `abs(input - other) <= atol + rtol * abs(other)`, or the two are equal."""
     def isfinite(self) -> Tensor:
@@ -925,6 +933,8 @@ class TensorMethods(_Conversions):
     def outer(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The outer product of two vectors."""
     def permute(self, *order: Any, dims: Any = None) -> Tensor: ...
+    def pin_memory(self) -> Tensor:
+        """A copy, in ordinary memory."""
     def pinverse(self, rcond: float = 1e-15, *, out: Tensor | None = None) -> Tensor:
         """The Moore-Penrose pseudoinverse. See `linalg.pinv`."""
     def polygamma(self, n: int) -> Tensor: ...

@@ -38,8 +38,6 @@ def _check_options(op: str, options: Options) -> None:
     arguments.flag(op, "requires_grad", options.get("requires_grad", False))
     if options.get("layout") not in (None, devices.strided):
         raise arguments.wrong_type(op, "layout", "flowjit.strided", options["layout"])
-    if options.get("pin_memory"):
-        raise TypeError(f"{op}: pin_memory=True is not supported")
 
 
 def allocate(op: str, shape: tuple[int, ...], default: DType, options: Options) -> Tensor:

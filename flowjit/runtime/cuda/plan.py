@@ -4,11 +4,12 @@ They are encoded and launched as the CPU's are. This file adds the cases that ne
 """
 
 import ctypes
+import warnings
 from collections.abc import Sequence
 from time import monotonic_ns
 from typing import Any
 
-from flowjit.ir.kernel import Program
+from flowjit.ir.kernel import Kernel, Program
 from flowjit.lowering.schedule import Launch
 from flowjit.runtime.cache.lookup import PrecompileHint
 from flowjit.runtime.cuda import driver, memory
@@ -98,6 +99,19 @@ class _Plans:
         return (self.get(aligned=True) if self.pool.collect() else handler)(*args)
 
 
+determinism = [False, False]  # Whether it is required, and whether a lack of it only warns.
+
+
+def _races(program: Program) -> bool:
+    """Whether the order of a scatter's writes to one element can change its result."""
+    return any(
+        x.mode == "set" or (x.mode in ("add", "mul") and x.value.dtype.is_floating_point)
+        for kernel in program.kernels
+        for x in (kernel.body.stores if isinstance(kernel, Kernel) else ())
+        if x.index is not None
+    )
+
+
 def make_plan(
     program: Program,
     signature: Signature,
@@ -105,6 +119,12 @@ def make_plan(
     place: str,
     timer: KernelTimer | None = None,
 ) -> Plan:
+    is_required, only_warns = determinism
+    if is_required and _races(program):
+        message = "on a GPU its writes at computed indices come in any order, so runs may differ"
+        if not only_warns:
+            raise RuntimeError(f"{hint[0]}: {message}; see use_deterministic_algorithms")
+        warnings.warn(f"{hint[0]}: {message}", stacklevel=2)
     return _Plans(program, signature, hint, driver.device(place), timer).get(aligned=True)
 
 

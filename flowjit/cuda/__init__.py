@@ -4,29 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 
-from flowjit.core import arguments
+from flowjit._pickling import publish as _publish
+from flowjit.core import arguments, generator
 from flowjit.core.device import DeviceLike, place
 from flowjit.core.errors import OutOfMemoryError
+from flowjit.core.tensor import Tensor
+from flowjit.cuda import amp
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.cuda.driver import LEGACY_STREAM, NOT_READY, CudaError, Device
 
 __all__ = [
     "Event",
     "OutOfMemoryError",
+    "amp",
     "current_device",
     "device",
     "device_count",
     "empty_cache",
     "get_device_capability",
     "get_device_name",
+    "get_device_properties",
+    "get_rng_state",
+    "get_rng_state_all",
     "is_available",
+    "is_bf16_supported",
+    "is_initialized",
+    "manual_seed",
+    "manual_seed_all",
     "max_memory_allocated",
     "max_memory_reserved",
+    "mem_get_info",
     "memory_allocated",
     "memory_reserved",
     "reset_peak_memory_stats",
     "set_device",
+    "set_rng_state",
+    "set_rng_state_all",
     "synchronize",
 ]
 
@@ -86,6 +101,57 @@ def get_device_name(device: DeviceLike = None) -> str:
 def get_device_capability(device: DeviceLike = None) -> tuple[int, ...]:
     """The compute capability, as (major, minor)."""
     return _device("cuda.get_device_capability", device).capability
+
+
+def mem_get_info(device: DeviceLike = None) -> tuple[int, ...]:
+    """The free and the total bytes of the device."""
+    return tuple(map(int, _device("cuda.mem_get_info", device).call("cuMemGetInfo")))
+
+
+def get_device_properties(device: DeviceLike = None) -> SimpleNamespace:
+    """Its `name`, `total_memory`, and `major` and `minor` compute capability."""
+    (major, minor), total = get_device_capability(device), mem_get_info(device)[1]
+    return SimpleNamespace(
+        name=get_device_name(device), total_memory=total, major=major, minor=minor
+    )
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Whether there is a GPU, since each that flowjit runs on has bfloat16."""
+    return is_available()
+
+
+def is_initialized() -> bool:
+    """Whether a GPU has been used."""
+    return bool(driver.devices)
+
+
+def manual_seed(seed: int) -> None:
+    """Seeds the generator, which all devices share. Without a GPU it does nothing."""
+    arguments.integer("cuda.manual_seed", "seed", seed)
+    if is_available():
+        generator.manual_seed(seed)
+
+
+manual_seed_all = manual_seed
+
+
+def get_rng_state(device: DeviceLike = None) -> Tensor:
+    """The state of the generator, which all devices share."""
+    return generator.get_rng_state()
+
+
+def set_rng_state(new_state: Tensor, device: DeviceLike = None) -> None:
+    generator.set_rng_state(new_state)
+
+
+def get_rng_state_all() -> list[Tensor]:
+    return [get_rng_state() for _ in range(device_count())]
+
+
+def set_rng_state_all(new_states: list[Tensor]) -> None:
+    for state in new_states:
+        set_rng_state(state)
 
 
 def memory_allocated(device: DeviceLike = None) -> int:
@@ -159,3 +225,6 @@ class Event:
         if not (self.query() and end_event.query()):
             raise RuntimeError("Event.elapsed_time: the work is not done; call synchronize() first")
         return float(self._device.call("cuEventElapsedTime", self._handle, end_event._handle))
+
+
+_publish(__name__)

@@ -1,0 +1,1 @@
+"""The modules that `flowjit run` gives in place of PyTorch's."""

@@ -1,0 +1,98 @@
+"""`flowjit run`, and the errors for PyTorch's names that flowjit lacks."""
+
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+import flowjit as flow
+from flowjit.cli import main
+from tests.support import ROOT
+
+PROGRAM = """
+import sys
+import torch, torch.nn.functional as F, torch.multiprocessing as mp
+from torch.utils.data import DataLoader
+from torchvision import transforms
+import helper
+
+def child(number, x):
+    import torch.nn
+    print(torch.nn.__name__, number, x.tolist())
+
+if __name__ == "__main__":
+    assert torch.__version__ >= "2.9" and transforms.__name__ == "flowjit.vision.transforms"
+    loader = DataLoader(helper.Squares(), 2, num_workers=1, multiprocessing_context="spawn")
+    print(sys.argv[1:], [x.tolist() for x in loader], flush=True)
+    mp.spawn(child, (torch.ones(1),))
+    sys.exit(3)
+"""
+HELPER = """
+import torch
+class Squares(torch.utils.data.Dataset):
+    def __len__(self): return 3
+    def __getitem__(self, k): return torch.tensor(k * k)
+"""
+
+
+@pytest.mark.parametrize("program", [["train.py"], ["-m", "train"]])
+def test_a_program_and_its_children_get_flowjit(program, tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(PROGRAM)
+    (tmp_path / "helper.py").write_text(HELPER)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    command = sys.executable, "-m", "flowjit", "run", *program, "--check", "-m", "a b"
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.stdout == "['--check', '-m', 'a b'] [[0, 1], [4]]\nflowjit.nn 0 [1.0]\n", (
+        done.stderr
+    )
+    assert done.returncode == 3
+
+
+def test_check_lists_each_name_and_runs_nothing(tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/__init__.py").write_text("from . import model\n")
+    (tmp_path / "parts/model.py").write_text(
+        "from torch import nn as layers\nlayers.Linaer(1, 2)\n"
+    )
+    (tmp_path / "train.py").write_text(
+        "import torch.fx, transformers, parts\n"
+        "raise SystemExit(open('ran', 'w'))\n"
+        "torch.jit.script(torch.nn.functional.relu(torch.ones(2).coalesce()))\n"
+        "torch.jit.trace, torch.float32.itemsize, torch.utils.data.DataLoader\n"
+    )
+    result = CliRunner().invoke(main, ["run", "--check", str(tmp_path / "train.py")])
+    lines = [x.removeprefix(f"{tmp_path}/").split(": ", 2) for x in result.output.splitlines()]
+    assert result.exit_code == 1 and [x[:2] for x in lines] == [
+        *(["train.py:1", "torch.fx"], ["train.py:1", "transformers"]),
+        *(["train.py:3", "Tensor.coalesce"], ["train.py:3", "torch.jit"]),
+        ["parts/model.py:2", "torch.nn.Linaer"],
+    ]
+    assert "torch.compile" in lines[1][2] and "nearest are Linear" in lines[-1][2]
+    (tmp_path / "train.py").write_text("import torch\ntorch.ones(2).sum()\n")
+    assert CliRunner().invoke(main, ["run", "--check", str(tmp_path / "train.py")]).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("source", "error", "message"),
+    [
+        ("flow.jit.script", AttributeError, "TorchScript programs are out of flowjit's scope"),
+        ("import flowjit.fx", ModuleNotFoundError, "FX graphs are out of flowjit's scope"),
+        ("from flowjit import sparse_coo_tensor", ImportError, "sparse tensors are out of"),
+        (
+            "flow.cuda.memory_summary",
+            AttributeError,
+            "PyTorch has it, but flowjit does not.*memory_",
+        ),
+        ("flow.nn.Linaer", AttributeError, "no such name; the nearest are Linear"),
+        ("flow._C", AttributeError, "insides.*torch.compile"),
+    ],
+)
+def test_a_missing_name(source, error, message):
+    with pytest.raises(error, match=message):
+        exec(source, {"flow": flow})
+
+
+def test_probing_for_a_name_and_importing_a_lazy_module_work():
+    assert not hasattr(flow, "jit") and getattr(flow.nn, "Linaer", None) is None
+    exec("from flowjit.autograd import functional; from flowjit.nn import functional")
