@@ -88,6 +88,9 @@ TABLES = {
     "attention": About(
         "Attention", "`scaled_dot_product_attention` and its gradients, in eager mode.", 1.3
     ),
+    "per-sample": About(
+        "Per-sample gradients", "`vmap` of `grad` under `flow.compile`, against `torch.func`.", 2.0
+    ),
     "headline": About(
         "Masks, minima, indexing and inverses",
         "Against the faster of PyTorch and NumPy. The two smaller sizes fit in the caches.",

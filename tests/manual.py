@@ -2,7 +2,6 @@
 
 import doctest
 import re
-from importlib import import_module
 from inspect import ismodule
 
 import flowjit as flow
@@ -35,7 +34,9 @@ def _examples():
     return {name: text for text, name in names.items()}
 
 
-MODULES = [*public_modules(), *public_modules(import_module("flowjit.vision"))]
+MODULES = [
+    x for root in (flow, *(getattr(flow, y) for y in flow._UNLISTED)) for x in public_modules(root)
+]
 EXAMPLES = _examples()
 
 

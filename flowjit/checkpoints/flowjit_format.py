@@ -109,7 +109,7 @@ class _Encoder:
         if type(x) not in (Tensor, Parameter):
             raise TypeError(
                 f"{_where(path)} is a {type(x).__name__}, and a checkpoint holds no subclass of "
-                "Tensor but Parameter; save its detach()"
+                "Tensor but Parameter; save its as_subclass(Tensor)"
             )
         self.numbers[id(x)] = len(self.numbers), x
         details: dict[str, Any] = {}
