@@ -1,6 +1,8 @@
 """Optimisers, as in `torch.optim`."""
 
 import sys as _sys
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from flowjit._pickling import publish as _publish
 from flowjit.optim import adam as _adam
@@ -19,10 +21,20 @@ from flowjit.optim.sgd import SGD
 
 __all__ = [
     "ASGD", "LBFGS", "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Muon",
-    "NAdam", "Optimizer", "RAdam", "RMSprop", "Rprop", "lr_scheduler",
+    "NAdam", "Optimizer", "RAdam", "RMSprop", "Rprop", "lr_scheduler", "swa_utils",
 ]  # fmt: skip
 
 # PyTorch has a module for each variant of Adam.
 _sys.modules.update({f"{__name__}.{x}": _adam for x in ("adamax", "adamw", "nadam", "radam")})
+
+if _TYPE_CHECKING:
+    from flowjit.optim import swa_utils
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "swa_utils":  # It needs `nn`.
+            return _import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 _publish(__name__)

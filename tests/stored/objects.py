@@ -188,6 +188,8 @@ def _later_training():
     yield "CyclicLR", lr_scheduler.CyclicLR(optim.SGD([nn.Parameter(flow.ones(1))]), 0.1, 1.0)
     for name in ("CIFAR100", "FashionMNIST", "KMNIST"):  # They need files, so these are empty.
         yield name, object.__new__(getattr(vision.datasets, name))
+    yield "SWALR", optim.swa_utils.SWALR(optim.SGD([nn.Parameter(flow.ones(1))]), 0.1)
+    yield "AveragedModel", optim.swa_utils.AveragedModel(nn.ReLU())
     yield "FakeData", vision.datasets.FakeData()
     v2 = transforms.v2
     for made in (v2.ToImage(), v2.ToDtype(flow.uint8), v2.ToPureTensor()):
