@@ -18,6 +18,7 @@ _OUT_OF_SCOPE = {
     "sparse tensors": "sparse to_sparse coalesce",
     "quantised tensors": "quantiz dequantize qint quint",
     "TorchScript programs": "jit Script",
+    "complex32 tensors": "chalf complex32",
     "FX graphs": "fx",
 }
 
@@ -41,7 +42,7 @@ def explanation(owner: str, name: str, known: Iterable[str]) -> str:
     )
     for kind, starts in _OUT_OF_SCOPE.items() if name in lacked(owner) else ():
         if name.startswith(tuple(starts.split())):
-            return f"{kind} are out of flowjit's scope. {BACK_END}"
+            return f"{kind} are out of scope. {BACK_END}"
     nearest = get_close_matches(name, [x for x in known if not x.startswith("_")], 3, 0.5)
     return f"{text}; the nearest are {', '.join(nearest)}" if nearest else text
 
@@ -80,6 +81,24 @@ def module_getattr(module: str) -> Callable[[str], NoReturn]:
         raise missing(module, name, lambda: dir(sys.modules[module]))
 
     return __getattr__
+
+
+class _MissingAttribute:
+    """A `__getattr__` in its place would slow every attribute read."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        path = "flowjit.Tensor"
+        raise missing(path, self.name, lambda: set(dir(owner)) - lacked(path))
+
+
+def explain_attributes(tensor: type) -> None:
+    for name in lacked("flowjit.Tensor").difference(dir(tensor)):
+        setattr(tensor, name, _MissingAttribute(name))
 
 
 def missing_module(own: str, written: str) -> ModuleNotFoundError:

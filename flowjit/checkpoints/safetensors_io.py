@@ -62,15 +62,15 @@ def _is_writable_in_place(values: Values) -> bool:
     return values.flags.c_contiguous and values.dtype.isnative
 
 
-def _chunks(values: Values) -> Iterator[Bytes]:
+def chunks(values: Values) -> Iterator[Bytes]:
     if values.nbytes <= CHUNK_BYTES:
         yield _bytes(values)
     elif rows := CHUNK_BYTES // (values.nbytes // len(values)):
         for start in range(0, len(values), rows):
-            yield from _chunks(values[start : start + rows])
+            yield from chunks(values[start : start + rows])
     else:
         for row in range(len(values)):
-            yield from _chunks(values[row])
+            yield from chunks(values[row])
 
 
 def _staged(tensors: dict[str, Values], folder: Path) -> dict[str, Bytes]:
@@ -79,7 +79,7 @@ def _staged(tensors: dict[str, Values], folder: Path) -> dict[str, Bytes]:
         spans = {}
         for name, values in tensors.items():
             start = file.tell()
-            for chunk in _chunks(values):
+            for chunk in chunks(values):
                 file.write(chunk.data)
             spans[name] = slice(start, file.tell())
         file.flush()

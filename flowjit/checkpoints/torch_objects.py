@@ -25,7 +25,7 @@ from flowjit.ir import dtypes
 from flowjit.runtime.array import Layout, layout
 
 # The dtype and the item size of each storage class, keyed by its name without "Storage".
-_STORAGES = {
+STORAGES = {
     "Bool": ("bool", 1), "Byte": ("uint8", 1), "Untyped": ("uint8", 1), "Char": ("int8", 1),
     "Short": ("int16", 2), "Int": ("int32", 4), "Long": ("int64", 8), "Half": ("float16", 2),
     "BFloat16": ("bfloat16", 2), "Float": ("float32", 4), "Double": ("float64", 8),
@@ -109,7 +109,7 @@ class Storage(NamedTuple):
 
     @staticmethod
     def of(kind: Any, key: Any, place: Any, length: int) -> Storage:
-        dtype, itemsize = _STORAGES[kind.name.rpartition(".")[2].removesuffix("Storage")]
+        dtype, itemsize = STORAGES[kind.name.rpartition(".")[2].removesuffix("Storage")]
         if type(length) is not int or length < 0:
             raise ValueError(f"a storage cannot have {length!r} elements")
         return Storage(text(key), dtype, itemsize, length, text(place))

@@ -16,13 +16,13 @@ from typing import Any
 from flowjit.checkpoints import safetensors_io
 from flowjit.checkpoints.safetensors_io import Values
 from flowjit.checkpoints.source import view_in
-from flowjit.checkpoints.torch_objects import _STORAGES
+from flowjit.checkpoints.torch_objects import STORAGES
 from flowjit.core.tensor import Tensor
 from flowjit.ir import affine, dtypes
 
 SUFFIXES = (".pt", ".pth", ".pth.tar")
 _ALIGNMENT = 64  # Of each record, so that `torch.load(mmap=True)` gives aligned tensors.
-_STORAGE_CLASSES = {name: kind for kind, (name, _) in _STORAGES.items() if kind != "Untyped"}
+_STORAGE_CLASSES = {name: kind for kind, (name, _) in STORAGES.items() if kind != "Untyped"}
 _FROM_TEXT: dict[str, Any] = {
     "bytes": bytes.fromhex, "path": Path, "posix_path": PurePosixPath,
     "windows_path": PureWindowsPath,
@@ -155,5 +155,5 @@ def write(path: Path, stored: dict[str, Values], tree: Any) -> None:
             padding = -(file.tell() + 54 + len(record.filename)) % _ALIGNMENT
             record.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
             with archive.open(record, "w", force_zip64=True) as stream:
-                for chunk in safetensors_io._chunks(memory):
+                for chunk in safetensors_io.chunks(memory):
                     stream.write(chunk.data)

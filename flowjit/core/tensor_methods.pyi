@@ -11,7 +11,7 @@ from flowjit.core.return_types import Histogram, MantissaAndExponent, MinAndMax,
 from flowjit.core.tensor import AnyNumber, Number, Operand, Tensor
 from flowjit.ir.dtypes import DType
 from numpy.typing import NDArray
-from typing import Any, NoReturn, Unpack, overload
+from typing import Any, Unpack, overload
 
 class _Conversions:
     def bool(self, *, memory_format: devices.memory_format = ...) -> Tensor:
@@ -290,7 +290,6 @@ class TensorMethods(_Conversions):
         """`ceil`, in place."""
     def cfloat(self, *, memory_format: devices.memory_format = ...) -> Tensor:
         """This tensor as complex64."""
-    def chalf(self, *args: Any, **kwargs: Any) -> NoReturn: ...
     def char(self, *, memory_format: devices.memory_format = ...) -> Tensor:
         """This tensor as int8."""
     def cholesky(self, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -662,6 +661,7 @@ class TensorMethods(_Conversions):
         """False, for any tensor."""
     def is_nonzero(self) -> bool:
         """Whether the only element is not zero."""
+    def is_pinned(self) -> bool: ...
     def is_same_size(self, other: Tensor) -> bool:
         """Whether the shapes are equal."""
     def is_set_to(self, tensor: Tensor) -> bool:
@@ -680,7 +680,6 @@ class TensorMethods(_Conversions):
     @property
     def is_xpu(self) -> bool:
         """False, for any tensor."""
-    def is_pinned(self) -> bool: ...
     def isclose(self, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
         """Whether `abs(input - other) <= atol + rtol * abs(other)`, or the two are equal."""
     def isfinite(self) -> Tensor:
@@ -1186,8 +1185,6 @@ class TensorMethods(_Conversions):
         """`to(dtype)`, `to(device, dtype)` or `to(other)`. It copies only if it must, or if asked."""
     def to_dense(self) -> Tensor:
         """The tensor itself, since every tensor is dense."""
-    def to_sparse(self, *args: Any, **kwargs: Any) -> NoReturn: ...
-    def to_sparse_csr(self, *args: Any, **kwargs: Any) -> NoReturn: ...
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
     def topk(self, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, out: Sequence[Tensor] | None = None, axis: int = -1) -> ValuesAndIndices:

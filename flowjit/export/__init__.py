@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from flowjit._missing import missing as _missing
 from flowjit._pickling import publish as _publish
 from flowjit.export.errors import ExportError
 from flowjit.export.program import ExportedProgram, ProgramModule
@@ -37,7 +38,7 @@ if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            raise _missing(__name__, name, lambda: __all__)
         for own, home in _LAZY.items():
             globals()[own] = getattr(_import_module(f"{__name__}.{home}"), own)
         _publish(__name__, "DimHint")

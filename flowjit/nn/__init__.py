@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from flowjit._missing import missing as _missing
 from flowjit._pickling import publish as _publish
 from flowjit.nn import functional, init, parameter, utils
 from flowjit.nn.modules.activation import *
@@ -58,7 +59,7 @@ else:
         """`parallel` is imported late: `distributed` installs hooks meant for MPI jobs."""
         if name in ("attention", "common_types", "parallel"):
             return _import_module(f"flowjit.nn.{name}")
-        raise AttributeError(f"module 'flowjit.nn' has no attribute {name!r}")
+        raise _missing(__name__, name, lambda: __all__)
 
 
 _publish(

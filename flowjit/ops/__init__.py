@@ -9,6 +9,7 @@ from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
 
+from flowjit._missing import explain_attributes
 from flowjit._pickling import publish
 from flowjit.core.registry import EXPORTED, LIBRARY_CALLS, NAMESPACES, OPS, Table
 from flowjit.core.tensor import Tensor
@@ -79,5 +80,6 @@ def _list_lazy_names() -> None:
         setattr(Tensor, name, _LazyMethod(name))
 
 
+explain_attributes(Tensor)
 _list_lazy_names()
 import_all(__name__, {f"{__name__}.{name}" for name in _LAZY.split()})

@@ -23,6 +23,7 @@ from flowjit.ir.graph import Graph, Value
 from flowjit.ir.scalar import Expr, cast, select
 from flowjit.ops.creation import allocate, allocate_like, allocate_sized, finish
 from flowjit.ops.dtypes import finfo
+from flowjit.ops.shape.complex_views import view_as_real
 from flowjit.ops.sort import searchsorted
 from flowjit.ops.value_checks import holds
 from flowjit.runtime.array import batched, layout, stacked
@@ -50,6 +51,10 @@ def _distribution(
     op = Op(name, define, vjp=OVERWRITES)
 
     def fill(target: Tensor, generator: Source, a: float = 0.0, b: float = 1.0) -> Tensor:
+        if target.is_complex() and name in ("rand", "randn"):
+            # The two parts of a normal sample share its variance.
+            fill(view_as_real(target), generator, a, b * 0.5**0.5 if name == "randn" else b)
+            return target
         if name != "randint":
             require_float("the tensor", target)
         return op.run((), target, *draw(generator, target._layout.numel), a, b)
@@ -198,8 +203,8 @@ def uniform_(
     a, b = named.pop("from", a), named.pop("to", b)
     if named:
         raise TypeError(f"the keyword {min(named)!r} is not supported")
-    require_float("the tensor", self)
-    if not (a <= b and max(b - a, abs(a), abs(b)) <= arguments.LARGEST_FINITE[self.dtype]):
+    require_float("the tensor", self.real)
+    if not (a <= b and max(b - a, abs(a), abs(b)) <= arguments.LARGEST_FINITE[self.dtype.real]):
         raise _bad_range(self.dtype, a, b)
     return _uniform(self, generator, a * 1.0, b * 1.0)
 

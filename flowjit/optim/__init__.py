@@ -4,6 +4,7 @@ import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from flowjit._missing import missing as _missing
 from flowjit._pickling import publish as _publish
 from flowjit.optim import adam as _adam
 from flowjit.optim import lr_scheduler
@@ -34,7 +35,7 @@ else:
     def __getattr__(name: str) -> object:
         if name == "swa_utils":  # It needs `nn`.
             return _import_module(f"{__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise _missing(__name__, name, lambda: __all__)
 
 
 _publish(__name__)

@@ -83,7 +83,7 @@ def _findings(tree: ast.AST, defined: set[str]) -> Iterator[tuple[int, str | Non
         if isinstance(node, ast.Call) and isinstance(method := node.func, ast.Attribute):
             is_of_module = (_dotted(method) or [""])[0] in bound
             if method.attr in methods and not is_of_module and not hasattr(Tensor, method.attr):
-                reason = explanation("flowjit.Tensor", method.attr, dir(Tensor))
+                reason = explanation("flowjit.Tensor", method.attr, set(dir(Tensor)) - methods)
                 yield node.lineno, f"Tensor.{method.attr}: {reason}"
 
 

@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from flowjit._missing import missing as _missing
 from flowjit.utils import data
 
 __all__ = ["checkpoint", "data"]
@@ -14,4 +15,4 @@ else:
     def __getattr__(name: str) -> object:
         if name == "checkpoint":
             return _import_module(f"{__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise _missing(__name__, name, lambda: __all__)

@@ -69,7 +69,7 @@ def test_the_checker_is_asked_about_calls_that_work_and_calls_that_fail():
 
 
 def test_mypy_knows_the_methods(tmp_path):
-    names = [f"x.{name}" for name in dir(flow.Tensor) if not name.startswith("_")]
+    names = [f"x.{x}" for x in dir(flow.Tensor) if x[0] != "_" and hasattr(flow.Tensor, x)]
     names += [f"flow.{name}" for name in flow.__all__]
     for module in ("linalg", "special", "nn.functional"):
         names += [f"flow.{module}.{name}" for name in attrgetter(module)(flow).__all__]

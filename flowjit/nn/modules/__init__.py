@@ -3,10 +3,12 @@
 import sys
 from typing import Any
 
+from flowjit._missing import missing as _missing
+
 
 def __getattr__(name: str) -> Any:
     """As in PyTorch, each layer is here too."""
     members = vars(sys.modules["flowjit.nn"])
     if name[0].isupper() and name in members:
         return members[name]
-    raise AttributeError(f"module 'flowjit.nn.modules' has no attribute {name!r}")
+    raise _missing(__name__, name, lambda: members)

@@ -37,7 +37,10 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-@custom_vjp("hook", Vjp("rule *tensors", lambda grads, rule: rule(grads), results="*copies"))
+@custom_vjp(
+    "hook",
+    Vjp("rule *tensors", lambda grads, rule: rule(grads), results="*copies", on_complex="as_is"),
+)
 def _copies(rule: Callable[[Any], Any], *tensors: Any) -> list[Any]:
     """Copies of the tensors, whose gradients pass through `rule`."""
     return [x.clone() for x in tensors]

@@ -318,6 +318,8 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     """The cosine similarity of the vectors along `dim`. Norms are clamped to at least `eps`."""
     shape = promotion.common_shape("cosine_similarity", x1.shape, x2.shape)
     dtype = promotion.promote_types(x1.dtype, x2.dtype)
+    if dtype.is_complex:
+        raise RuntimeError(f"not defined for {dtype.name}")
     pair = [upcast_half(x.to(dtype)).expand(shape) for x in (x1, x2)]
     left, right = (x / vector_norm(x, 2, dim, True).clamp(min=eps) for x in pair)
     return (left * right).sum(dim).to(dtype)

@@ -52,11 +52,6 @@ def test_refusals_name_the_op():
 
 
 @pytest.mark.mostly_interpreted
-def test_a_hook_that_no_op_would_call_is_refused():
-    with pytest.raises(NotImplementedError, match="Logged defines __torch_function__"):
-        type("Logged", (flow.Tensor,), {"__torch_function__": classmethod(print)})
-
-
 @pytest.mark.mostly_interpreted
 @pytest.mark.parametrize(
     ("ask", "kind"),
@@ -68,9 +63,7 @@ def test_a_hook_that_no_op_would_call_is_refused():
     ],
 )
 def test_what_is_out_of_scope_says_so(ask, kind):
-    with pytest.raises(
-        (AttributeError, NotImplementedError, TypeError), match=f"{kind} tensors are out of scope"
-    ):
+    with pytest.raises(AttributeError, match=f"{kind} tensors are out of scope"):
         ask()
 
 

@@ -76,8 +76,8 @@ def test_check_lists_each_name_and_runs_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("source", "error", "message"),
     [
-        ("flow.jit.script", AttributeError, "TorchScript programs are out of flowjit's scope"),
-        ("import flowjit.fx", ModuleNotFoundError, "FX graphs are out of flowjit's scope"),
+        ("flow.jit.script", AttributeError, "TorchScript programs are out of scope"),
+        ("import flowjit.fx", ModuleNotFoundError, "FX graphs are out of scope"),
         ("from flowjit import sparse_coo_tensor", ImportError, "sparse tensors are out of"),
         (
             "flow.cuda.memory_summary",
