@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from benchmarks import attention, breadth, cases, fusion, layers, per_sample
+from benchmarks import attention, breadth, cases, fourier, fusion, layers, per_sample, recurrent
 
 
 class Suite(NamedTuple):
@@ -31,6 +31,8 @@ SUITES = {
     "tiny-fusion": Suite(fusion.tiny, 0.67, ("flowjit",), "flow.compile"),
     "attention": Suite(attention.cases, 1.0, quick="^512"),
     "layers": Suite(layers.convolutions, None),
+    "recurrent": Suite(recurrent.cases, None, quick="LSTM, batch 32, length 35, hidden 128"),
+    "fourier": Suite(fourier.cases, None, _BOTH, quick="256x1024"),
     "per-sample": Suite(per_sample.cases, 2.0, ours="flow.compile", quick="64-64"),
     "cuda-streaming": Suite(
         cases.cuda_streaming, None, device="cuda", least_share=0.85, quick="8192"

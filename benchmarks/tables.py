@@ -88,6 +88,14 @@ TABLES = {
     "attention": About(
         "Attention", "`scaled_dot_product_attention` and its gradients, in eager mode.", 1.3
     ),
+    "recurrent": About(
+        "Recurrent layers", "A training step with Adam, in eager mode in both libraries.", 1.2
+    ),
+    "fourier": About(
+        "Fourier transforms",
+        "`rfft` of batches, against the faster of PyTorch and SciPy, which is in NumPy's column.",
+        1.0,
+    ),
     "per-sample": About(
         "Per-sample gradients", "`vmap` of `grad` under `flow.compile`, against `torch.func`.", 2.0
     ),

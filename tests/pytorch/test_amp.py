@@ -17,6 +17,8 @@ pytestmark = [pytest.mark.mostly_interpreted(period=8), pytest.mark.filterwarnin
 LISTED = [x for x in OFFERED if OFFERED[x].name.rpartition(".")[2] in POLICIES["cpu"]]
 # PyTorch casts only the products that it happens to use inside these.
 LISTED = [x for x in LISTED if not x.startswith(("einsum", "linalg.pinv"))]
+# It casts this one only without `return_indices`, which its first sample has.
+LISTED.remove("nn.functional.max_pool3d")
 
 
 @pytest.mark.parametrize("label", some(LISTED, 20))
