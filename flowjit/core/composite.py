@@ -12,7 +12,7 @@ from inspect import Parameter, signature
 from types import NoneType
 from typing import Any, NamedTuple, TypeAlias, cast
 
-from flowjit.core import arguments, promotion
+from flowjit.core import arguments, function_modes, promotion
 from flowjit.core.batching import call_all_batched
 from flowjit.core.decorators import F
 from flowjit.core.errors import OP_ERRORS, InvalidError, set_op_name
@@ -195,6 +195,7 @@ def checked(function: F, name: str = "", out_form: bool = False) -> F:
         return result
 
     vars(call)["extra_keywords"] = ("axis", "keepdims", *["out"] * takes_out)  # For the type stubs.
+    function_modes.register(op.rpartition(".")[2], call)
     return cast(F, call)
 
 

@@ -17,8 +17,8 @@ pytestmark = [pytest.mark.mostly_interpreted(period=8), pytest.mark.filterwarnin
 LISTED = [x for x in OFFERED if OFFERED[x].name.rpartition(".")[2] in POLICIES["cpu"]]
 # PyTorch casts only the products that it happens to use inside these.
 LISTED = [x for x in LISTED if not x.startswith(("einsum", "linalg.pinv"))]
-# It casts this one only without `return_indices`, which its first sample has.
-LISTED.remove("nn.functional.max_pool3d")
+# Ours are float32 where PyTorch's stay halves: the first, when it returns its indices.
+LISTED = [x for x in LISTED if x not in ("nn.functional.max_pool3d", "masked.prod")]
 
 
 @pytest.mark.parametrize("label", some(LISTED, 20))
@@ -120,3 +120,25 @@ def test_a_function_that_needs_float32(lib):
 
     with lib.autocast("cpu"):
         assert Square.apply(data(lib, 2, 2).bfloat16()).dtype is lib.float32
+
+
+@pytest.mark.parametrize(
+    ("layer", "args", "result"),
+    [
+        ("TransformerEncoderLayer", (4, 2, 8, 0.0), lambda y: y),
+        ("GRU", (4, 4), lambda y: y[0]),
+        ("LSTM", (4, 4), lambda y: y[0]),
+    ],
+)
+def test_a_layer_that_is_written_in_ops(layer, args, result):
+    torch.manual_seed(0)
+    theirs, ours = getattr(torch.nn, layer)(*args), getattr(flow.nn, layer)(*args)
+    ours.load_state_dict(theirs.state_dict())
+    x = torch.randn(3, 2, 4)
+    with flow.autocast("cpu"):
+        found = result(ours(flow.tensor(x.numpy())))
+    found.sum().backward()
+    assert {p.grad.dtype for p in ours.parameters()} == {flow.float32}
+    # bfloat16 has 8 bits, and the results are of the order of 1.
+    found = torch.tensor(found.float().tolist())
+    torch.testing.assert_close(found, result(theirs(x)), rtol=0, atol=2**-5)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from flowjit.core import function_modes
 from flowjit.core.composite import composite, require_shape, upcast_half
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
@@ -91,6 +92,10 @@ def multi_head_attention(
         mixed = attend(query, key, value, masks, dropout_p, False, size**-0.5)
     joined = (mixed.permute(2, 0, 1, 3) if seq_first else mixed.transpose(1, 2)).flatten(2)
     return joined if batched else joined[0], shares
+
+
+# The layer calls it too, and autocast must not cast the float32 scores inside it.
+function_modes.register("multi_head_attention_forward", multi_head_attention)
 
 
 @composite("functional")
