@@ -26,6 +26,7 @@ DTYPES = torch.float32, torch.int64, torch.bool
 RANDOM = re.compile(
     r"rand|normal(?!i)|bernoulli|multinomial|dropout|^(cauchy|exponential|geometric|uniform)$|rrelu"
 )
+_PARTLY_RANDOM = re.compile("lowrank|fractional_max_pool")
 UNSET = re.compile(r"(new_)?empty")
 
 
@@ -70,7 +71,9 @@ def _counted():
     found = {}
     for x in op_db:
         is_private = re.match(r"_[^_]|torch\.ops|.*_backward$|slice$", x.name)
-        is_determined = not (RANDOM.search(x.name) or UNSET.match(x.name) or "lowrank" in x.name)
+        is_determined = not (
+            RANDOM.search(x.name) or UNSET.match(x.name) or _PARTLY_RANDOM.search(x.name)
+        )
         has_samples = x.supports_dtype(torch.float32, "cpu") and label(x) not in _WITHOUT_SAMPLES
         if is_determined and has_samples and not is_private and not x.name.startswith("jiterator"):
             found.setdefault(x.name, []).append(x)
@@ -112,6 +115,8 @@ def translated(arguments):
             return flow.Size(x)
         if isinstance(x, torch.dtype | torch.memory_format | torch.layout):
             return _constant(x)
+        if isinstance(x, torch.nn.PairwiseDistance):
+            return flow.nn.PairwiseDistance(x.norm, x.eps, x.keepdim)
         if isinstance(x, torch.Tensor) and x.is_meta:
             raise OutOfScope(x)
         if not isinstance(x, torch.Tensor):
@@ -136,6 +141,23 @@ def back(value):
     return torch.Size(value) if isinstance(value, flow.Size) else value
 
 
+def _draws_numbers(name, sample):
+    """Whether this call is random, although others of the op are not."""
+    if name == "svd_lowrank":  # `M` raises the rank, so the result is approximate.
+        return sample.kwargs.get("M") is not None
+    if name.endswith("multi_head_attention_forward"):
+        return bool(sample.args[9]) and sample.kwargs.get("training", True)
+    return bool(sample.kwargs.get("dropout_p"))
+
+
+def _with_fixed_windows(name, sample):
+    if "fractional_max_pool" in name and sample.kwargs.get("_random_samples") is None:
+        x, rank = sample.input, int(name[-2])
+        batch = (1, *x.shape[:-rank])[-2:]
+        sample.kwargs["_random_samples"] = torch.rand(*batch, rank, dtype=x.dtype)
+    return sample
+
+
 def samples(info, dtype, requires_grad=False):
     """The arguments of each sample, and of its form with gaps between the elements.
 
@@ -149,11 +171,9 @@ def samples(info, dtype, requires_grad=False):
         with warnings.catch_warnings(action="ignore"):
             if (sample := next(found, None)) is None:
                 return
+            sample = _with_fixed_windows(info.name, sample)
             forms = [sample, sample.noncontiguous()] if gapped_too else [sample]
-        # These draw other numbers here: attention's dropout, and a decomposition that `M` makes
-        # only approximate.
-        is_approximate = info.name == "svd_lowrank" and sample.kwargs.get("M") is not None
-        if not (sample.kwargs.get("dropout_p") or is_approximate):
+        if not _draws_numbers(info.name, sample):
             yield from (((x.input, *x.args), x.kwargs) for x in forms)
 
 

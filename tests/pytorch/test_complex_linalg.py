@@ -1,12 +1,13 @@
 """Linear algebra on the complex samples of PyTorch's operator database."""
 
+import numpy as np
 import pytest
 import torch
 
 import flowjit as flow
 from tests.pytorch import database
 from tests.pytorch.database import OFFERED
-from tests.pytorch.test_database import check_gradients, check_values, comparisons
+from tests.pytorch.test_database import assert_close, check_gradients, check_values, comparisons
 from tests.support import some
 
 pytestmark = pytest.mark.mostly_interpreted(period=64, full_period=8)
@@ -18,6 +19,7 @@ solve_triangular svd svdvals tensorinv tensorsolve vecdot
 """
 _OTHERS = "cholesky_inverse cholesky_solve geqrf logdet matrix_exp ormqr svd triangular_solve vdot"
 NAMES = [*(f"linalg.{x}" for x in _IN_LINALG.split()), *_OTHERS.split()]
+DIFFERENTIABLE = [x for x in NAMES if OFFERED[x].supports_autograd and "linalg.chol" not in x]
 
 
 def not_empty(label, dtype, requires_grad=False):
@@ -34,7 +36,7 @@ def test_values(label):
     assert sum(comparisons(check_values, OFFERED[label], cases))
 
 
-@pytest.mark.parametrize("label", some([x for x in NAMES if OFFERED[x].supports_autograd], 8))
+@pytest.mark.parametrize("label", some(DIFFERENTIABLE, 8))
 def test_gradients(label):
     cases = some(not_empty(label, torch.complex128, requires_grad=True), 8)
     assert sum(comparisons(check_gradients, OFFERED[label], cases))
@@ -54,3 +56,16 @@ def test_a_failure_has_its_position_in_the_complex_matrix():
         flow.linalg.inv(singular)
     with pytest.raises(flow.linalg.LinAlgError, match="solve: The diagonal element 2 is"):
         flow.linalg.solve(singular, singular)
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_the_gradient_of_cholesky_is_the_hermitian_part_of_pytorchs(upper):
+    """The rest of PyTorch's has no effect along any Hermitian direction."""
+    root = np.random.default_rng(0).standard_normal((4, 8)).view(complex)
+
+    def gradient(lib):
+        A = lib.tensor(root @ root.conj().T, requires_grad=True)
+        return lib.autograd.grad(database.weighted_sum(lib, lib.linalg.cholesky(A, upper=upper)), A)
+
+    (theirs,) = gradient(torch)
+    assert_close(gradient(flow), [(theirs + theirs.mH) / 2])

@@ -14,6 +14,8 @@ from tests.support import some
 
 pytestmark = pytest.mark.mostly_interpreted(full_period=4)
 WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+# The database says that PyTorch can differentiate this twice, but it raises.
+ONCE = ("nn.functional.ctc_loss",)
 
 
 def assert_close(actual, expected, exact=None):
@@ -105,7 +107,7 @@ def gradients(library, info, function, arguments):
     results, found = comparable(info.name, call(function, arguments), arguments), []
     for twice in (
         (True, False)
-        if info.supports_gradgrad and info.name not in differences.ONE_TRIANGLE
+        if info.supports_gradgrad and info.name not in (*differences.ONE_TRIANGLE, *ONCE)
         else (False,)
     ):
         loss, results = database.weighted_sum(library, results), [None] * len(inputs)
@@ -143,9 +145,8 @@ def comparisons(check, info, cases):
 
 
 def all_samples(info):
-    for dtype in DTYPES:
-        if info.supports_dtype(dtype, "cpu"):
-            yield from database.samples(info, dtype)
+    for dtype in [x for x in DTYPES if info.supports_dtype(x, "cpu")] or [torch.complex64]:
+        yield from database.samples(info, dtype)
 
 
 @pytest.mark.parametrize("label", some(OFFERED, 100))
@@ -161,6 +162,7 @@ DIFFERENTIABLE = [
     and torch.float64 in info.supported_backward_dtypes("cpu")
     and not database.RANDOM.search(label)
     and label not in differences.WRONG_GRADIENT
+    and label != "nn.functional.multi_head_attention_forward"  # These samples all have dropout.
 ]
 
 
