@@ -18,6 +18,7 @@ from flowjit.ops.lazy_names import LINES
 _LAZY = """
 buffers diff_trapezoid fft histogram in_place_functions nn nn_names queries routines selection
 rejection_sampling tensor_lists unique
+interop.pinning linalg.blas pointwise.lerp_addcmul
 linalg.checks linalg.cholesky linalg.determinants linalg.einsum linalg.householder linalg.inverse
 linalg.lapack linalg.low_rank linalg.lu linalg.matrix_functions linalg.norm linalg.real_form
 linalg.solve linalg.symmetric linalg.triangular

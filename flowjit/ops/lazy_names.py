@@ -22,6 +22,12 @@ flowjit.ops.in_place_functions function tanh_ trunc_ xlogy_
 flowjit.ops.in_place_functions method arccos_ arccosh_ arcsin_ arcsinh_ arctan2_ arctan_ arctanh_
 flowjit.ops.in_place_functions method float_power_ greater_ greater_equal_ less_ less_equal_
 flowjit.ops.in_place_functions method mvlgamma_ not_equal_ polygamma_ swapaxes_ swapdims_
+flowjit.ops.interop.pinning method is_pinned pin_memory
+flowjit.ops.linalg.blas function addbmm addmm addmv addr baddbmm bmm cross dot ger inner kron mm mv
+flowjit.ops.linalg.blas function outer tensordot vander vdot
+flowjit.ops.linalg.blas linalg cross multi_dot vander vecdot
+flowjit.ops.linalg.blas method addbmm addbmm_ addmm addmm_ addmv addmv_ addr addr_ baddbmm baddbmm_
+flowjit.ops.linalg.blas method bmm cross dot ger inner kron mm mv outer vdot
 flowjit.ops.linalg.cholesky function cholesky cholesky_inverse cholesky_solve
 flowjit.ops.linalg.cholesky kernels linalg.cholesky
 flowjit.ops.linalg.cholesky linalg cholesky cholesky_ex
@@ -105,6 +111,9 @@ flowjit.ops.pointwise.gcd method gcd gcd_ lcm lcm_
 flowjit.ops.pointwise.isclose function allclose equal isclose
 flowjit.ops.pointwise.isclose kernels isclose
 flowjit.ops.pointwise.isclose method allclose equal isclose
+flowjit.ops.pointwise.lerp_addcmul function addcdiv addcmul lerp
+flowjit.ops.pointwise.lerp_addcmul kernels addcdiv addcmul lerp
+flowjit.ops.pointwise.lerp_addcmul method addcdiv addcdiv_ addcmul addcmul_ lerp lerp_
 flowjit.ops.pointwise.series function igamma igammac
 flowjit.ops.pointwise.series kernels igamma special.chebyshev_polynomial_t
 flowjit.ops.pointwise.series method igamma igamma_ igammac igammac_
