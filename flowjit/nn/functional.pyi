@@ -3,7 +3,7 @@
 from flowjit.core.composite import Ints
 from flowjit.core.tensor import AnyNumber, Number, Operand, Tensor
 from flowjit.ir.dtypes import DType
-from typing import Any, overload
+from typing import Any
 
 def adaptive_avg_pool1d(input: Tensor, output_size: Any) -> Tensor:
     """Average pooling, with the windows chosen to give a result of `output_size`."""
@@ -145,12 +145,8 @@ def linear_cross_entropy(input: Tensor, linear_weight: Tensor, target: Tensor, *
     """`cross_entropy` of `linear`. It stores all the logits, whatever chunks `options` asks for."""
 def local_response_norm(input: Tensor, size: int, alpha: float = 0.0001, beta: float = 0.75, k: float = 1.0) -> Tensor:
     """Divides by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` channels."""
-@overload
-def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """`log(softmax(input, dim))`, computed without underflow."""
-@overload
-def log_softmax(input: Tensor, *, axis: int, dtype: DType | None = None) -> Tensor:
-    """`log(softmax(input, dim))`, computed without underflow."""
+def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None, *, axis: int | None = None) -> Tensor:
+    """`flowjit.log_softmax`, with the `dim` of `softmax`."""
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(input))`, computed without underflow."""
 def lp_pool1d(input: Tensor, norm_type: float, kernel_size: Ints, stride: Any = None, ceil_mode: bool = False) -> Any:
@@ -237,17 +233,9 @@ def smooth_l1_loss(input: Tensor, target: Tensor, size_average: Any = None, redu
     """The smooth L1 loss: quadratic for absolute errors below `beta`, and linear above."""
 def soft_margin_loss(input: Tensor, target: Tensor, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """The logistic loss, `log(1 + exp(-target * input))`, for a `target` of 1 or -1."""
-@overload
-def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """`exp(input)`, scaled so that it sums to 1 along `dim`."""
-@overload
-def softmax(input: Tensor, *, axis: int, dtype: DType | None = None) -> Tensor:
-    """`exp(input)`, scaled so that it sums to 1 along `dim`."""
-@overload
-def softmin(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    """`softmax(-input, dim)`."""
-@overload
-def softmin(input: Tensor, *, axis: int, dtype: DType | None = None) -> Tensor:
+def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None, *, axis: int | None = None) -> Tensor:
+    """`flowjit.softmax`. Without `dim`, it warns and takes 0 or 1, as PyTorch does."""
+def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None, axis: int | None = None) -> Tensor:
     """`softmax(-input, dim)`."""
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` where the exponent is over `threshold`."""

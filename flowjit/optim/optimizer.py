@@ -93,7 +93,9 @@ def _restored(value: Any, parameter: Tensor | None = None) -> Any:
     value = from_pytorch(value, share=False)
     if parameter is None or not isinstance(value, Tensor):
         return value
-    dtype = parameter.dtype if value.is_floating_point() else value.dtype
+    is_alike = value.dtype.is_complex == parameter.dtype.is_complex
+    is_inexact = value.is_floating_point() or value.is_complex()
+    dtype = parameter.dtype if is_alike and is_inexact else value.dtype
     if value.shape == parameter.shape and dtype is parameter.dtype:
         return parameter.detach().clone().copy_(value.detach())  # With the parameter's strides.
     return value.detach().to(parameter.device, dtype, copy=True)

@@ -370,3 +370,13 @@ def test_errors(source):
         run(torch)
     with pytest.raises(builtin_type(expected.type)):
         run(flow)
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "softmin"])
+@pytest.mark.parametrize("shape", [(3,), (2, 3), (2, 3, 4)])
+def test_the_dim_that_old_programs_leave_out(name, shape):
+    x, results = np.random.default_rng(0).normal(size=shape), []
+    for lib in flow, torch:
+        with pytest.warns(UserWarning, match="dim"):
+            results.append(getattr(lib.nn.functional, name)(lib.tensor(x)).numpy())
+    np.testing.assert_allclose(*results)

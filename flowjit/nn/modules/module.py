@@ -261,18 +261,20 @@ class Module(Members, Hooked, Stateful, Shortcuts):
     def to(self, *args: Any, memory_format: Any = devices.preserve_format, **options: Any) -> Self:
         """Like `Tensor.to`, in place. A dtype applies to floats, and a format to 4-d tensors."""
         kinds = [x.dtype if isinstance(x, Tensor) else x for x in (*args, *options.values())]
-        if wrong := [x for x in kinds if isinstance(x, DType) and not x.is_floating_point]:
-            raise TypeError(f"Module.to: dtype must be a float, not {wrong[0].name}")
+        dtype = next((x for x in kinds if isinstance(x, DType)), None)
+        if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
+            raise TypeError(f"Module.to: dtype must be a float or complex, not {dtype.name}")
         place = Tensor().to(*args, **options).device  # It also checks the arguments.
         moves = any(isinstance(x, Tensor) for x in args) or any(
             type(x) in (str, int, devices.device) for x in kinds
         )
-        dtype = next((x for x in kinds if isinstance(x, DType)), None)
+
+        to_complex = dtype is not None and dtype.is_complex
 
         def convert(x: Tensor) -> Tensor:
             return x.to(
                 device=place if moves else None,
-                dtype=dtype if x.is_floating_point() else None,
+                dtype=dtype if x.is_floating_point() or (to_complex and x.is_complex()) else None,
                 memory_format=memory_format if x.ndim == 4 else devices.preserve_format,
             )
 

@@ -11,6 +11,7 @@ from flowjit.ops.creation import zeros
 from flowjit.ops.nn.gradients import clamp_each, clip_by_norm, scale_to_norm
 from flowjit.ops.reduce.norm import vector_norm
 from flowjit.ops.shape.cat_split import stack
+from flowjit.ops.shape.complex_views import view_as_real
 
 Parameters = Tensor | Iterable[Tensor]
 
@@ -25,6 +26,10 @@ def _gradients(op: str, parameters: Parameters) -> list[Tensor]:
         raise
 
 
+def _as_reals(grads: list[Tensor]) -> list[Tensor]:
+    return [view_as_real(x.detach()) if x.is_complex() else x for x in grads]
+
+
 def clip_grad_norm_(
     parameters: Parameters,
     max_norm: float,
@@ -36,10 +41,11 @@ def clip_grad_norm_(
     grads, order = _gradients("clip_grad_norm_", parameters), float(norm_type)
     if not grads:
         return zeros(())
-    if not error_if_nonfinite and (norm := clip_by_norm(grads, float(max_norm), order)) is not None:
+    is_one_plan = not (error_if_nonfinite or any(x._layout.dtype.is_complex for x in grads))
+    if is_one_plan and (norm := clip_by_norm(grads, float(max_norm), order)) is not None:
         return norm
     norm = get_total_norm(grads, order, error_if_nonfinite)
-    scale_to_norm(grads, norm, float(max_norm))
+    scale_to_norm(_as_reals(grads), norm, float(max_norm))
     return norm
 
 
@@ -75,4 +81,4 @@ def clip_grads_with_norm_(
 ) -> None:
     """`clip_grad_norm_`, for gradients whose norm is known."""
     if grads := _gradients("clip_grads_with_norm_", parameters):
-        scale_to_norm(grads, total_norm.detach(), float(max_norm))
+        scale_to_norm(_as_reals(grads), total_norm.detach(), float(max_norm))

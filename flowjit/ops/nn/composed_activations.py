@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.composite import composite, require_float, upcast_half
 from flowjit.core.errors import InvalidError
+from flowjit.core.registry import public
 from flowjit.core.tensor import Number, Tensor
 from flowjit.ir.dtypes import DType
 from flowjit.ops.dtypes import finfo
 from flowjit.ops.nn import activations
 from flowjit.ops.random import rand_like
+from flowjit.ops.reduce import softmax as along_dim
 
 
 @composite("functional replayed")
@@ -42,10 +45,29 @@ def tanhshrink(input: Tensor) -> Tensor:
     return input - input.tanh()
 
 
-@composite("functional replayed")
-def softmin(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+def _default_dim(op: str, input: Tensor) -> int:
+    dim = int(arguments.tensor(op, "input", input).ndim not in (0, 1, 3))
+    warnings.warn(f"{op}: dim is not given, so it is {dim}", stacklevel=4)
+    return dim
+
+
+@public("functional numpy_names")
+def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    """`flowjit.softmax`. Without `dim`, it warns and takes 0 or 1, as PyTorch does."""
+    return along_dim.softmax(input, _default_dim("softmax", input) if dim is None else dim, dtype)
+
+
+@public("functional numpy_names")
+def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
+    """`flowjit.log_softmax`, with the `dim` of `softmax`."""
+    dim = _default_dim("log_softmax", input) if dim is None else dim
+    return along_dim.log_softmax(input, dim, dtype)
+
+
+@composite("functional")
+def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """`softmax(-input, dim)`."""
-    return (-input).softmax(dim, dtype)
+    return (-input).softmax(_default_dim("softmin", input) if dim is None else dim, dtype)
 
 
 @composite("functional")

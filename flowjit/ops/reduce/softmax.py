@@ -121,7 +121,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     return dim_examples(f, t)
 
 
-@public("function method special functional numpy_names", FLOATS, _examples)
+@public("function method special numpy_names", FLOATS, _examples)
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`exp(input)`, scaled so that it sums to 1 along `dim`.
 
@@ -141,7 +141,7 @@ def _log_examples(f: Any, t: Samples) -> list[Tensor]:
     return [run(t(5, 37), dim) for run in (f, log_probabilities) for dim in (1, 0)]
 
 
-@public("function method special functional numpy_names", FLOATS, _log_examples)
+@public("function method special numpy_names", FLOATS, _log_examples)
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`log(softmax(input, dim))`, computed without underflow."""
     return _run(_log_softmax, input, dim, dtype)
