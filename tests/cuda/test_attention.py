@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import flowjit as flow
+from benchmarks.counting_driver import counting
 from flowjit.nn.functional import scaled_dot_product_attention
 from tests import support
 from tests.support import some
@@ -93,3 +94,30 @@ def test_memory_is_linear():
     before = flow.cuda.memory_allocated()
     scaled_dot_product_attention(*given, is_causal=True).sum().backward()
     assert flow.cuda.max_memory_allocated() - before <= 10 * given[0].nbytes
+
+
+def test_an_expanded_half_mask_is_not_copied():
+    with counting():
+        query = flow.empty(4, 32, 4096, 64, dtype=flow.float16, device="cuda")
+        mask = query.new_empty(4, 1, 1, 4096).expand(4, 32, 4096, 4096)
+        flow.cuda.reset_peak_memory_stats()
+        scaled_dot_product_attention(query, query, query, mask)
+        assert flow.cuda.max_memory_allocated() <= 3 * query.nbytes
+        del query, mask
+
+
+@pytest.mark.parametrize("place", [pytest.param("cuda", marks=pytest.mark.slow(period=4)), "cpu"])
+@pytest.mark.parametrize("learned", [False, True])
+def test_an_expanded_half_mask(place, learned):
+    *given, grad = inputs(flow.float16, 20, 24, 8, 8)
+    given.append(flow.linspace(-2, 2, 24).half())
+    ours, theirs = [x.to(place).detach() for x in given], [x.double() for x in given]
+    wanted = [[x.requires_grad_() for x in own[: 3 + learned]] for own in (ours, theirs)]
+    found = scaled_dot_product_attention(*ours[:3], ours[3].expand(2, 20, 24))
+    query, key, value, mask = theirs
+    expected = (query @ key.mT / 8**0.5 + mask).softmax(-1) @ value
+    found.backward(grad.to(place))
+    expected.backward(grad.double())
+    assert_close(found, expected)
+    for x, y in zip(*wanted, strict=True):
+        assert_close(x.grad, y.grad)

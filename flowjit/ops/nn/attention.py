@@ -110,10 +110,9 @@ for_training = Op(
 )
 
 
-def _as_operand(masks: list[Tensor], query: Tensor) -> Operand:
-    if not masks:
-        return 0
-    return masks[0] if masks[0].dtype is BOOL else masks[0].detach().to(compute_type(query.dtype))
+def _as_operand(masks: list[Tensor]) -> Operand:
+    """The kernel casts the mask. A copy of an expanded one would be as large as the weights."""
+    return masks[0].detach() if masks else 0
 
 
 def attend(
@@ -145,7 +144,7 @@ def attend(
         return (weights @ upcast_half(value)).to(value.dtype)
     numbers = draw(None, prod(batch or ()) * queries * keys) if dropout_p else (0, 0)
     gain = 1 / (1 - dropout_p) if dropout_p < 1 else 0.0
-    operands = query, key, value, _as_operand(masks, query), scale, *numbers, dropout_p, gain
+    operands = query, key, value, _as_operand(masks), scale, *numbers, dropout_p, gain
     options = (Options(is_causal, dropout_p > 0),)
     return (
         for_training.run_all(options, *operands)[0]
@@ -203,13 +202,14 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
     softmax_backward(scores, scores, -1)
     kernels.dropout_factors.run((), scores, 1, 0, 0.5, 2.0)
     _causal_mask(scores, 9)
-    for mask in (None, t(13, 9, dtype=BOOL), t(13, 9, dtype=BOOL).to(t.dtype), "causal"):
+    added = [t(13, 9, dtype=BOOL).to(x) for x in dict.fromkeys([t.dtype, F32])]
+    for mask in (None, t(13, 9, dtype=BOOL), *added, "causal"):
         given, is_causal = (t(2, 13, 3) / 4, t(2, 9, 3), t(2, 9, 4)), isinstance(mask, str)
         masks = [mask] if isinstance(mask, Tensor) else []
         results.append(f(*given, *masks, is_causal=is_causal))
         query, key, value = (x.detach() for x in given)
         attention_weights(query, key, masks, 0.5)
-        operands = query, key, value, _as_operand(masks, query), 0.5, 1, 0, 0.5, 2.0
+        operands = query, key, value, _as_operand(masks), 0.5, 1, 0, 0.5, 2.0
         for options in (Options(is_causal, False), Options(is_causal, True)):
             grad = for_inference.run((options,), *operands)
             _, mixed, *rows = for_training.run_all((options,), *operands)

@@ -42,7 +42,7 @@ def _logits(scores: Value, scale: Value, *masks: Value) -> Value:
     x = build.map_(Expr.__mul__, scores, promotion.convert(scale, scores.dtype))
     for mask in masks:
         promotion.common_shape(NAME, x.shape, mask.shape)
-        x = build.map_(_masked, x, mask if mask.dtype is BOOL else promotion.convert(mask, x.dtype))
+        x = build.map_(_masked, x, mask if mask.dtype is BOOL else build.cast(mask, x.dtype))
     return x
 
 
