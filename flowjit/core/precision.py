@@ -10,7 +10,7 @@ from typing import Literal
 from flowjit.ir import build
 from flowjit.ir.dtypes import F32, compute_type
 from flowjit.ir.formulas.basic import round_to_tf32
-from flowjit.ir.graph import Value
+from flowjit.ir.graph import Shape, Value
 
 Product = Literal["matmul", "conv"]
 
@@ -24,7 +24,8 @@ def widened(operand: Value) -> Value:
     return build.cast(operand, compute_type(operand.dtype))
 
 
-def as_factor(operand: Value, product: Product) -> Value:
-    if operand.dtype is F32 and product in tf32_at_call.get():
+def as_factor(operand: Value, product: Product, extents: Shape = ()) -> Value:
+    """`extents` are M, N and K. If one is 1, it is a vector's product, and TF32 gains nothing."""
+    if operand.dtype is F32 and product in tf32_at_call.get() and 1 not in extents:
         return build.map_(round_to_tf32, operand)
     return widened(operand)

@@ -87,6 +87,19 @@ def test_float32_keeps_its_precision_unless_tf32_is_allowed(request):
     assert_exact(flow.nn.functional.linear(x, one).diagonal(), expected)
 
 
+def test_vector_products_are_not_rounded_to_tf32(tf32):
+    """TF32 has ten bits of fraction, so it would round this number to 1."""
+    number = 1 + 2.0**-12
+    matrix = flow.full((3, 4), number, device="cuda", requires_grad=True)
+    ones = flow.ones(4, device="cuda", requires_grad=True)
+    assert (matrix[0] @ ones).item() == flow.dot(ones, matrix[0]).item() == 4 * number
+    for found in (matrix @ ones, ones @ matrix.T, flow.nn.functional.linear(ones, matrix)):
+        assert found.tolist() == [4 * number] * 3
+        grads = flow.autograd.grad(found, (matrix, ones), matrix.detach()[:, 0])
+        assert grads[0].tolist() == [[number] * 4] * 3
+        assert grads[1].tolist() == pytest.approx([3 * number**2] * 4, rel=1e-6)
+
+
 @pytest.mark.parametrize("dtype", some(["float16", "bfloat16"], 1))
 def test_a_convolution_of_halves_and_its_gradients(dtype):
     arrays, found = [whole(2, 18, 6, 5), whole(20, 18, 3, 3), whole(20)], []

@@ -1,5 +1,6 @@
 """`matmul`, which runs as a GEMM, and its gradients."""
 
+from math import prod
 from typing import Any
 
 from flowjit.core import arguments, promotion
@@ -34,10 +35,12 @@ def _product(left: Value, right: Value) -> Value:
     rows, columns = left.shape[-2:-1], right.shape[1:][-1:]
     domain = (*batch, *rows, *columns, left.shape[-1])
     depth = len(domain) - 1
+    extents = prod(left.shape[:-1]), prod((*right.shape[:-2], *columns)), left.shape[-1]
 
     def placed(operand: Value, matrix_dims: list[int]) -> Value:
         leading = range(len(batch) - len(operand.shape[:-2]), len(batch))
-        return build.broadcast(as_factor(operand, "matmul"), domain, [*leading, *matrix_dims])
+        factor = as_factor(operand, "matmul", extents)
+        return build.broadcast(factor, domain, [*leading, *matrix_dims])
 
     return build.contract(
         placed(left, [len(batch)] * len(rows) + [depth]),

@@ -5,6 +5,7 @@ The gradients of any of the three are the other two, so none takes a view or mak
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 from flowjit.core.composite import composite, require_rank, require_same_dtype, require_shape
@@ -27,7 +28,7 @@ def _define_outer(left: Value, right: Value) -> Value:
     """The outer products of the last dimensions, summed over all the others."""
     *batch, rows = left.shape
     domain, summed = (rows, right.shape[-1], *batch), range(2, 2 + len(batch))
-    wide = (as_factor(x, "matmul") for x in (left, right))
+    wide = (as_factor(x, "matmul", (*domain[:2], prod(batch))) for x in (left, right))
     first, second = (build.broadcast(x, domain, [*summed, dim]) for dim, x in enumerate(wide))
     return build.cast(build.contract(first, second, summed), left.dtype)
 
