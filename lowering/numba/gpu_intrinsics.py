@@ -211,8 +211,10 @@ def _shuffle(code: GpuCode, x: Typed, distance: Typed) -> LLVMValue:
 def _warp_wide(
     code: GpuCode, text: str, constraints: str, element: ir.Type, *args: LLVMValue
 ) -> LLVMValue:
-    """An instruction with four results. Its side effect keeps it where all the warp runs it."""
+    """An instruction with four results, which all the threads of a warp must run together."""
     found = code.ptx(text, constraints, ir.LiteralStructType([element] * 4), *args, effect=True)
+    # A side effect alone would still let LLVM copy the call into the arms of a divergent branch.
+    found.attributes.add("convergent")
     return code.vector([code.b.extract_value(found, k) for k in range(4)])
 
 

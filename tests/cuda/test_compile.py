@@ -97,6 +97,14 @@ def test_ptx(call, wanted):
     assert ".local" not in ptx and not re.search(FLOAT64_ARITHMETIC, ptx)
 
 
+def test_the_instructions_of_a_whole_warp_are_convergent():
+    x = flow.empty(64, 64, dtype=flow.float16)
+    text = flow.dump(flow.matmul, x, x, stage="llvm", target="cuda:sm_90")
+    for name in ("mma.sync", "ldmatrix.sync"):
+        calls = [line for line in text.splitlines() if name in line]
+        assert calls and all(line.endswith(" convergent") for line in calls)
+
+
 def test_products_and_sums_are_not_contracted_to_fma():
     ptx = flow.dump(flow.add, *[flow.empty(99)] * 2, alpha=3, stage="ptx", target="cuda:sm_80")
     assert "mul.rn.f32" in ptx and "add.rn.f32" in ptx and "fma" not in ptx
