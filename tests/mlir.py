@@ -204,7 +204,7 @@ def _tensors(value):
 
 def capture(function, *args):
     """Calls the function. Gives a `Run` of its MLIR, and the results that this should have."""
-    _, module, parameters = dry_run(function, args, {}, builds_module=True)
+    _, module, parameters, _ = dry_run(function, args, {}, builds_module=True)
     tensors = dict(zip(module.inputs, _tensors(args), strict=True)) | parameters
     given = [_contents(x, tensors[x]) for x in (*module.inputs, *module.parameters)]
     seed, position = signed(default_generator._seed), signed(default_generator._drawn)

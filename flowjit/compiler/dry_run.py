@@ -10,9 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowjit.compiler.compile import untraced
-from flowjit.compiler.dump_mode import DumpBuilder, DumpMode, FakeDumpMode, Launched
-from flowjit.compiler.fake_mode import UndoMode, ValuesNeeded, fake_leaf
+from flowjit.compiler.dump_mode import (
+    DumpBuilder,
+    DumpMode,
+    FakeDumpMode,
+    FakeGpuDumpMode,
+    Launched,
+)
+from flowjit.compiler.fake_mode import FAKE_GPU, UndoMode, ValuesNeeded, fake_leaf
 from flowjit.compiler.journal import Journal
+from flowjit.compiler.module_builder import memory_of
 from flowjit.compiler.sources import Names, function_name, leaves, named_arguments
 from flowjit.core.autograd_graph import detached, make_leaf, requires_grad
 from flowjit.core.basic_ops import filled
@@ -24,8 +31,9 @@ from flowjit.core.tensor import Tensor, has_values, view_of
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir.module import Module, Variable
 from flowjit.ir.verify_module import verify_module
+from flowjit.runtime.array import Layout, batched, layout
 from flowjit.runtime.interrupts import interrupts_deferred
-from flowjit.runtime.storage import original
+from flowjit.runtime.storage import ForeignStorage, Storage, original
 
 _as_non_leaf = enable_grad()(
     custom_vjp("dump", Vjp("leaf", leaf=same, on_complex="as_is"))(detached)
@@ -55,6 +63,27 @@ def _copy_with_strides(tensor: Tensor) -> Tensor:
     copied = view_of(memory, tensor._layout.shape, tensor._layout.strides, -span.start)
     make_leaf(copied, requires_grad(tensor))
     return copied
+
+
+def _on_fake_gpu(like: Layout) -> Layout:
+    own = like.physical
+    return batched(layout(own.dtype, own.shape, own.strides, FAKE_GPU, own.flags), like.levels)
+
+
+def _tensors_in(journal: Journal) -> list[Tensor]:
+    return [x for x in journal.reached if issubclass(type(x), Tensor) and hasattr(x, "_storage")]
+
+
+def _move_to_fake_gpu(journal: Journal) -> None:
+    """Moves the tensors that the journal will restore. Those that share memory still do."""
+    fakes: dict[int, Storage] = {}
+    for tensor in _tensors_in(journal):
+        memory = memory_of(tensor)
+        tensor._offset += tensor._storage.address - memory.address
+        tensor._storage = fakes.setdefault(id(memory), ForeignStorage(None, 0, memory.nbytes))
+        tensor._layout = _on_fake_gpu(tensor._layout)
+        if tensor._as_leaf:  # Backward moves a gradient to the device that the node has noted.
+            tensor._as_leaf[0].outputs = (tensor._layout,)
 
 
 def _save_numpy_memory(mode: UndoMode) -> None:
@@ -115,19 +144,32 @@ class DryRun(NamedTuple):
     launched: list[Launched]
     module: Module | None
     parameters: dict[Variable, Tensor]  # The values of the module's.
+    why_on_cpu: str = ""  # If it could not run on a fake GPU.
 
 
 def dry_run(
-    fn: Callable[..., Any], args: Any, kwargs: Any, builds_module: bool, fuses: bool = False
+    fn: Callable[..., Any],
+    args: Any,
+    kwargs: Any,
+    builds_module: bool,
+    fuses: bool = False,
+    for_gpu: bool = False,
 ) -> DryRun:
     """`fn` gets fake tensors. If it reads one, it runs again on copies of the real ones.
 
-    Unless it `fuses`, a compiled function launches its ops one by one.
+    Unless it `fuses`, a compiled function launches its ops one by one. Ops choose their kernels by
+    device, so `for_gpu` first tries it with its tensors on a fake GPU, if all are on the CPU.
     """
 
     def attempt(kind: type[DumpMode], change: Callable[[Tensor], Tensor]) -> DryRun:
         own_args, own_kwargs = _map_tensors(change, (args, kwargs))
         journal = Journal([fn, (args, kwargs)], for_dump=True)
+        with undone(journal):
+            if kind is FakeGpuDumpMode:
+                _move_to_fake_gpu(journal)
+            return run(kind, journal, own_args, own_kwargs)
+
+    def run(kind: type[DumpMode], journal: Journal, own_args: Any, own_kwargs: Any) -> DryRun:
         named = named_arguments(fn, own_args, own_kwargs)
         names = Names(journal.reached, named)
         builder = DumpBuilder(names) if builds_module else None
@@ -144,11 +186,21 @@ def dry_run(
         for name, x in leaves(named, ""):
             if builder and isinstance(x, Tensor):
                 builder.add_input(name, x)
-        with undone(journal):
-            found: DryRun = call_under(mode, fn, own_args, own_kwargs, finish)
+        found: DryRun = call_under(mode, fn, own_args, own_kwargs, finish)
         return found
 
-    with untraced():
+    def in_place() -> DryRun:
         with suppress(ValuesNeeded):
             return attempt(FakeDumpMode, lambda x: fake_leaf(x._layout))
         return attempt(DumpMode, _copy_with_strides)
+
+    with untraced():
+        if not for_gpu or not all(x.is_cpu for x in _tensors_in(Journal([fn, args, kwargs], True))):
+            return in_place()
+        try:
+            return attempt(FakeGpuDumpMode, lambda x: fake_leaf(_on_fake_gpu(x._layout)))
+        except ValuesNeeded:
+            reason = "it reads a tensor's values"
+        except (RuntimeError, TypeError) as error:  # It may make a tensor on the CPU, for example.
+            reason = str(error).partition("\n")[0] or type(error).__name__
+        return in_place()._replace(why_on_cpu=reason)

@@ -198,6 +198,18 @@ class FakeDumpMode(DumpMode, ConstantFoldingMode):
         return list(map(fake_leaf, call.outputs))
 
 
+class FakeGpuDumpMode(FakeDumpMode):
+    """Every tensor on a GPU is fake, even a constant, so the GPU need not exist."""
+
+    needs_devices = False
+
+    def allocate(self, layout: Layout, op: str) -> Tensor:
+        return super().allocate(layout, op) if layout.device == "cpu" else fake_leaf(layout)
+
+    def _is_constant(self, work: Executable, operands: tuple[Any, ...]) -> bool:
+        return work.device == "cpu" and super()._is_constant(work, operands)
+
+
 def sources_of(work: Executable, operands: tuple[Any, ...], names: Names) -> list[Source]:
     """The source of each statement of the work's module, or that of a single op."""
     if isinstance(work, CompiledTrace):

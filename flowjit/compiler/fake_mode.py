@@ -22,6 +22,8 @@ from flowjit.ir import dtypes
 from flowjit.runtime.array import READ_ONLY, REQUIRES_GRAD, Layout
 from flowjit.runtime.storage import LazyStorage, Storage
 
+FAKE_GPU = "cuda:0"  # The device of the fake tensors that stand for a GPU target's.
+
 
 def fake_leaf(like: Layout) -> Tensor:
     made = fake_tensor(like)

@@ -123,6 +123,14 @@ def _target_of(device: str) -> Target:
     return settings.cpu_target() if device == "cpu" else driver.device(place("dump", device)).target
 
 
+def _cpu_note(reason: str, stage: str) -> str:
+    lines = (
+        "These ops were chosen for CPU tensors, and a GPU may run others.",
+        f"The function cannot run on fake GPU tensors: {reason}",
+    )
+    return "".join(f"{_COMMENTS.get(stage, '//')} {line}\n" for line in lines)
+
+
 def _check_stage(stage: object, target: Target | None) -> None:
     """Without a target, any stage of any target passes."""
     stages = [x for x in STAGES if target is None or x != ("asm" if target.is_gpu else "ptx")]
@@ -158,6 +166,7 @@ def dump_text(
     has_kernels = stage == "dot" or stage in _COMMENTS
     launched: list[Launched] = []
     module: Module | None
+    note = ""
     if program := _exported(fn):
         from flowjit.tools import dump_exported
 
@@ -171,16 +180,21 @@ def dump_text(
             module = module.at(values)
     else:
         arguments.function("dump", "fn", fn)
-        launched, module, _ = dry_run(fn, args, kwargs, stage not in _COMMENTS, has_kernels)
+        for_gpu = target is not None and target.is_gpu
+        found = dry_run(fn, args, kwargs, stage not in _COMMENTS, has_kernels, for_gpu)
+        launched, module = found.launched, found.module
+        note = _cpu_note(found.why_on_cpu, stage) if found.why_on_cpu else ""
     if not has_kernels:
         assert module
-        return (_mlir(module) if stage == "mlir" else print_module(module)).rstrip("\n") + "\n"
+        return (
+            note + (_mlir(module) if stage == "mlir" else print_module(module)).rstrip("\n") + "\n"
+        )
     _check_stage(stage, target := target or _device_target(launched))
     rows = kernel_rows(launched, target)
     if stage == "dot":
         assert module
-        return print_dot(module, _clusters(rows)) + "\n"
-    return _kernels_text(rows if kernel is None else chosen_rows(rows, kernel), stage) + "\n"
+        return note + print_dot(module, _clusters(rows)) + "\n"
+    return note + _kernels_text(rows if kernel is None else chosen_rows(rows, kernel), stage) + "\n"
 
 
 def dump(
@@ -195,7 +209,8 @@ def dump(
 
     `stage` is "graph", "dot" or "mlir" for the whole program. For its kernels it is "kernel",
     "loops", "numba", "llvm", then "asm" or "ptx". `target` is "cpu", a level such as
-    "cpu:x86-64-v3", or a GPU such as "cuda:sm_90"; by default, that of the tensors.
+    "cpu:x86-64-v3", or a GPU such as "cuda:sm_90"; by default, that of the tensors. For a GPU,
+    `fn` runs as if its CPU tensors had been moved there. If it cannot, a comment says so.
 
     A dump of kernels begins with a table of them. `kernel=` picks one by its number there, or those
     of a layer or an op by name, unless `fn` has a parameter of that name which `args` do not fill.

@@ -15,7 +15,7 @@ from threading import Thread
 from typing import NamedTuple
 
 import flowjit.nn.functional  # noqa: F401  (Its ops are listed once it is imported.)
-from flowjit.compiler.fake_mode import FakeMode, fake_leaf
+from flowjit.compiler.fake_mode import FAKE_GPU, FakeMode, fake_leaf
 from flowjit.core.executable import Executable, planned
 from flowjit.core.modes import dispatch_mode
 from flowjit.core.promotion import promote_types
@@ -69,7 +69,7 @@ def variants_for(
     # Mixed operands are promoted, and results are often masks, positions or the default float.
     promoted = dict.fromkeys([*dtypes, *(promote_types(*pair) for pair in product(dtypes, dtypes))])
     copied = dict.fromkeys([*promoted, *map(compute_type, promoted), BOOL, I32, I64, F32])
-    mode, samples = FakeMode(), partial(FakeSamples, device="cuda:0" if target.is_gpu else "cpu")
+    mode, samples = FakeMode(), partial(FakeSamples, device=FAKE_GPU if target.is_gpu else "cpu")
     with dispatch_mode(mode):
         for entry, dtype in product(map(OPS.__getitem__, names), promoted):
             if dtype in entry.dtypes:

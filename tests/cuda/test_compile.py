@@ -51,7 +51,7 @@ def test_every_op(name, dtype, emulated):
     on_gpu = launched_variants(name, dtype, "cuda:0")
     assert on_gpu
     in_float32 = dtype == "float32" and name not in WIDE_BY_DEFINITION
-    # `flowjit dump` and `precompile --script` schedule a CPU's tensors for a GPU too.
+    # `precompile --script` schedules a CPU's tensors for a GPU too.
     for variant in on_gpu | launched_variants(name, dtype, "cpu"):
         check_variant(variant, in_float32 and variant in on_gpu)
 
