@@ -7,14 +7,14 @@ factor's prologue runs at the store, since using a value would wait for its load
 from collections.abc import Callable
 
 from flowjit.ir import scalar
-from flowjit.ir.dtypes import HALVES, I16, I32, DType
+from flowjit.ir.dtypes import HALVES, I32
 from flowjit.ir.kernel import Axis, Body, Kernel
 from flowjit.ir.loop_builder import THREAD
 from flowjit.ir.loops import Buffer
-from flowjit.ir.scalar import Expr, bitcast, cast, const, index, minimum, select, splat
+from flowjit.ir.scalar import Expr, cast, index, minimum, select
 from flowjit.lowering.body_builder import Offsets, Point
 from flowjit.lowering.cuda.gemm.microkernel import FALSE, SIDE, Format, Slice, log2
-from flowjit.lowering.cuda.grid import GridBuilder
+from flowjit.lowering.cuda.grid import GridBuilder, zeros
 
 # The operands' offsets at a line of the slice, or a vector of lines, and at one of its steps of K.
 Locate = Callable[[Expr, Expr], Offsets]
@@ -22,10 +22,6 @@ Locate = Callable[[Expr, Expr], Offsets]
 
 def reads_of(factor: Expr) -> list[Expr]:
     return [x for x in scalar.walk([factor]) if x.op == "read"]
-
-
-def _zeros(dtype: DType, lanes: int) -> Expr:
-    return splat(bitcast(const(I16, 0), dtype) if dtype in HALVES else const(dtype, 0), lanes)
 
 
 def may_vectorize(body: Body, format: Format, factor: Expr) -> bool:
@@ -76,7 +72,7 @@ class Packer:
         }
 
     def _zeros(self, like: Expr) -> Expr:
-        return _zeros(I32, 4) if self.in_words else _zeros(like.dtype, self.format.lanes)
+        return zeros(I32, 4) if self.in_words else zeros(like.dtype, self.format.lanes)
 
     def last_line(self, total: Expr) -> Expr:
         """The line to read in place of those past the edge, whose results are not stored."""
