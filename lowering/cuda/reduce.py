@@ -6,6 +6,7 @@ reduction runs along the dense axis, and belong to different groups if it runs a
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from flowjit.ir.cost import cost
 from flowjit.ir.kernel import Axis, Body, Kernel
@@ -40,6 +41,16 @@ def _peeled_operand(body: Body, strides: StaticStrides) -> int | None:
     return next((k for k, stride in enumerate(strides) if stride == 1 and body.operands[k]), None)
 
 
+class _Chunk(NamedTuple):
+    """A group past the last result must still reach the barriers, but its chunk has no terms.
+
+    To read the last result's terms would race with the group that updates them in place.
+    """
+
+    number: Expr
+    exists: Expr
+
+
 class _Terms:
     """The terms of one result, of which each member of its group takes every `members`th.
 
@@ -63,11 +74,12 @@ class _Terms:
             return index(0)
         return self.b.let(-offsets[self.peeled] & (self.lanes - 1), "head")
 
-    def _range(self, chunk: Expr, length: Expr, total: Expr) -> tuple[Expr, Expr]:
-        first = self.b.let(chunk * length, "first")
-        return first + self.member, self.b.let(minimum(first + length, total), "stop")
+    def _range(self, chunk: _Chunk, length: Expr, total: Expr) -> tuple[Expr, Expr]:
+        first = self.b.let(chunk.number * length, "first")
+        stop = select(chunk.exists, minimum(first + length, total), 0)
+        return first + self.member, self.b.let(stop, "stop")
 
-    def vectors(self, start: Offsets, chunk: Expr, unroll: int) -> Iterator[list[Offsets]]:
+    def vectors(self, start: Offsets, chunk: _Chunk, unroll: int) -> Iterator[list[Offsets]]:
         b, members = self.b, self.members
         first, stop = self._range(chunk, self.per_chunk[0], self.axes.total)
         reached = b.variable(first, "reached")
@@ -78,7 +90,7 @@ class _Terms:
                 places = [self.axes.locate(i + k * members, start) for k in range(count)]
                 yield [b.move(x, self.axes.strides[0], self._head(x)) for x in places]
 
-    def scalars(self, start: Offsets, chunk: Expr) -> Iterator[Point]:
+    def scalars(self, start: Offsets, chunk: _Chunk) -> Iterator[Point]:
         if self.lanes == 1:
             return
         b, (along, down) = self.b, self.axes.strides
@@ -109,7 +121,7 @@ class _ReduceBuilder(GridBuilder):
         self.unroll = _UNROLL if cost(body.nodes) <= 32 else 1
 
     def reduce(
-        self, first: Point, chunk: Expr, segment: unaligned.Segment | None = None
+        self, first: Point, chunk: _Chunk, segment: unaligned.Segment | None = None
     ) -> dict[Expr, Expr]:
         """The states of the reductions over the terms from `first` on."""
         known: dict[Expr, Expr] = {}
@@ -134,19 +146,18 @@ class _ReduceBuilder(GridBuilder):
         return self.move(offsets, strides, chunk)
 
     def aligned(self, results: FlatAxes, result: Expr, chunk: Expr) -> None:
-        # Past the last result, that one is computed again and not stored.
         start = results.locate(self.let(minimum(result, results.total - 1)), self.starts)
         strides = (self.terms.axes if self.kept == 1 else results).strides[0]
-        known = self.reduce(Point(start, strides, self.lanes), chunk)
         exists, is_first = result < results.total, eq(self.terms.member, 0)
+        known = self.reduce(Point(start, strides, self.lanes), own := _Chunk(chunk, exists))
         if not self.body.row_wise:
             with self.when(exists & is_first):
                 self.epilogue(Point(self.of_chunk(start, chunk), strides, self.kept), known)
             return
         with self.when(exists):
-            for (place,) in self.terms.vectors(start, chunk, 1):
+            for (place,) in self.terms.vectors(start, own, 1):
                 self.epilogue(Point(place, strides, self.lanes), known)
-            for point in self.terms.scalars(start, chunk):
+            for point in self.terms.scalars(start, own):
                 self.epilogue(point, known)
             with self.when(is_first):
                 self.row_epilogue(Point(start, strides, self.kept), known)
@@ -154,8 +165,9 @@ class _ReduceBuilder(GridBuilder):
     def realigned(self, results: unaligned.Segments, result: Expr, chunk: Expr) -> None:
         number = self.let(result >> 5, "number")
         segment = results.locate(self.let(minimum(number, results.total - 1)))
-        states = self.reduce(segment.point, chunk, segment)
-        with self.when((number < results.total) & eq(self.terms.member, 0)):
+        exists = number < results.total
+        states = self.reduce(segment.point, _Chunk(chunk, exists), segment)
+        with self.when(exists & eq(self.terms.member, 0)):
             for point, known in segment.elements(
                 self.of_chunk(segment.point.offsets, chunk), states
             ):

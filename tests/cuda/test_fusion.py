@@ -144,3 +144,15 @@ def test_a_profile(gpu):
     (row,) = profile.kernels()
     assert (row.name, row.device, row.calls, row.bytes) == ("mul, add", "cuda:0", 1, 2400)
     assert row.seconds > 0
+
+
+@pytest.mark.parametrize("shape", [(64,), (3, 64)])
+def test_a_group_without_a_row_reads_none_that_another_writes(shape, gpu):
+    """The emulator raises at a race."""
+
+    def centred(x):
+        x.add_(1)
+        return x - x.sum(-1, keepdim=True)
+
+    x = flow.ones(shape, device="cuda")
+    assert (flow.compile(centred)(x).cpu() == 2 - 128).all() and (x.cpu() == 2).all()
