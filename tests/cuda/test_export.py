@@ -9,7 +9,7 @@ import flowjit as flow
 from flowjit import nn
 from flowjit.export import Dim, ExportError, export
 from tests.cuda.test_launcher import python_during_launches
-from tests.support import python
+from tests.support import python, some
 
 
 def _reloaded(program):
@@ -105,6 +105,23 @@ def test_routines(gpu, stored):
     np.testing.assert_allclose(inverse.cpu().numpy(), np.linalg.inv(x), 1e-4, 1e-6)
     assert ordered.tolist() == np.sort(x, 2).tolist()
     assert best.tolist() == np.sort(x, None)[:-4:-1].tolist()
+
+
+@pytest.mark.parametrize(
+    ("function", "count", "lengths"),
+    [
+        (lambda x: x.topk(5, largest=False).indices, 5, (9, 300, 16500)),
+        (lambda x: x.argsort(), None, (9, 300, 2100, 4100)),
+    ],
+    ids=["topk", "argsort"],
+)
+@pytest.mark.parametrize("greatest", some([20000, None], 1))
+def test_a_sort_of_a_length_that_varies(gpu, function, count, lengths, greatest):
+    example, length = (flow.ones(1, 300, device="cuda"),), Dim("n", min=8, max=greatest)
+    module = _reloaded(export(function, example, dynamic_shapes=[{1: length}])).module()
+    for x in (_normal(1, n) for n in lengths):
+        expected = np.argsort(x, kind="stable")[:, :count]
+        assert module(flow.tensor(x, device="cuda")).tolist() == expected.tolist()
 
 
 def test_no_python_runs_between_its_kernels(emulated, stored):

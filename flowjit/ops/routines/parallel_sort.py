@@ -5,9 +5,9 @@ results are sorted a tile at a time, and then merged.
 """
 
 from collections.abc import Callable
-from math import isqrt, prod
+from math import floor, prod, sqrt
 
-from flowjit.ir import affine, build
+from flowjit.ir import affine, build, sizes
 from flowjit.ir.dtypes import I32, I64, DType, value_range
 from flowjit.ir.graph import Value
 from flowjit.ir.loop_builder import RoutineBuilder
@@ -197,9 +197,12 @@ def _merge_argsort(values: Value, descending: bool) -> Value:
     keys, order = _least_of_chunks(values, descending, TILE, TILE)
     tiles, n = keys.shape[:-1], keys.shape[-2] * TILE
     starts, shape = build.iota(tiles, affine.row_major(keys.shape)[:-1]), (*tiles[:-1], n)
-    for level in range((TILE - 1).bit_length(), (n - 1).bit_length()):
+    level = (TILE - 1).bit_length()
+    # A comparison lets a symbolic length vary between powers of two, where `range` would pin it.
+    while 1 << level < values.shape[-1]:
         arrays = starts, keys, order, shape, shape
         keys, order = build.call(_merge_runs(keys.dtype), tiles, (n, level), *arrays)
+        level += 1
     return order
 
 
@@ -208,11 +211,11 @@ def argsort(values: Value, descending: bool, k: int, may_split: bool) -> Value:
     *batch, n = values.shape
     if k > TILE:
         return _merge_argsort(values, descending)
-    # This length gives the chunks and their results about the same work.
-    length = max(isqrt(n * k), SHORTEST_CHUNK)
-    if n > _LONGEST_ROW or (may_split and n > 2 * length and prod(batch) < _MANY_ROWS):
+    if n > _LONGEST_ROW or (may_split and n > 2 * SHORTEST_CHUNK and prod(batch) < _MANY_ROWS):
+        # This length gives the chunks and their results about the same work.
+        length = sizes.maximum(sizes.call(floor, sizes.call(sqrt, n * k)), SHORTEST_CHUNK)
         keys, within = _least_of_chunks(values, descending, length, k)
-        routine, sizes = _least_keys(keys.dtype, True), (keys.shape[-2] * k, k, length)
-        return build.call(routine, tuple(batch), sizes, keys, within, (k,), (k,))[1]
+        routine, counts = _least_keys(keys.dtype, True), (keys.shape[-2] * k, k, length)
+        return build.call(routine, tuple(batch), counts, keys, within, (k,), (k,))[1]
     keys = sort_select.keys_of(values, descending)
     return build.call(_least_keys(keys.dtype, False), tuple(batch), (n, k), keys, (k,), (k,))[1]
