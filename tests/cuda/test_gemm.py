@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import flowjit as flow
+from benchmarks import counting_driver
 from flowjit.lowering.cuda import gemm
 from tests import support
 from tests.support import some
@@ -109,3 +110,31 @@ def test_a_convolution_of_halves_and_its_gradients(dtype):
     for ours, expected in zip(*found, strict=True):
         assert ours.dtype is getattr(flow, dtype)
         assert_exact(ours, expected.numpy())
+
+
+@pytest.mark.parametrize(
+    ("sizes", "taps", "options"),
+    [
+        ((8, 12), (4, 4), {"stride": 4}),
+        ((9, 11), (2, 3), {"stride": (3, 5), "dilation": (1, 2), "padding": (1, 2), "groups": 2}),
+        ((7,), (2,), {"stride": 2}),
+        ((4, 3, 4), (2, 1, 2), {"stride": (2, 1, 2), "padding": (1, 0, 0)}),
+    ],
+)
+def test_the_input_gradient_of_windows_that_do_not_overlap(sizes, taps, options):
+    """The CPU takes another way, by the phases of the stride."""
+    convolve, found = getattr(flow.nn.functional, f"conv{len(sizes)}d"), []
+    arrays = whole(3, 4, *sizes), whole(6, 4 // options.get("groups", 1), *taps)
+    for x, weight in [on_gpu(x, "float32") for x in arrays], map(flow.tensor, arrays):
+        y = convolve(x.requires_grad_(), weight, **options)
+        found += flow.autograd.grad(y, x, y.detach())
+    assert_exact(found[0], found[1].numpy())
+
+
+def test_a_transposed_patch_embedding_is_a_product_and_a_copy():
+    with counting_driver.counting():
+        x, weight = (flow.empty(n, device="cuda") for n in ((32, 768, 14, 14), (768, 3, 16, 16)))
+        before = counting_driver.launches()
+        flow.nn.functional.conv_transpose2d(x, weight, stride=16)
+        assert counting_driver.launches() - before == 2
+        del x, weight

@@ -209,10 +209,37 @@ def _reorder_weight(weight: Value, conv: Geometry, batch: int, on_cpu: bool) -> 
     return build.materialize(reordered) if is_copied else reordered
 
 
+def _transposed_patches(grad: Value, weight: Value, conv: Geometry, shape: Shape) -> Value:
+    """For windows that do not overlap: one product gives them all, and a copy places them."""
+    (outputs, channels, *taps), sizes, rank = weight.shape, grad.shape[2:], len(conv.strides)
+    outer, last = (shape[0], conv.groups, channels), 3 + 2 * rank
+    domain = (*outer, *taps, *sizes, outputs // conv.groups)
+    output, axes = _grouped(1, last, domain[last]), affine.identity(last)
+    filters = build.reindex(as_factor(weight, "conv"), domain, (output, *axes[2 : 3 + rank]))
+    grads = build.reindex(as_factor(grad, "conv"), domain, (axes[0], output, *axes[3 + rank :]))
+    # Stored densely, the channels and the taps merge into one side of the GEMM.
+    patches = build.materialize(build.cast(build.contract(filters, grads, [last]), grad.dtype))
+    places = [
+        Affine(0, ((3 + d, conv.dilation[d]), (3 + rank + d, conv.strides[d]))) for d in range(rank)
+    ]
+    padded = (*outer, *(n + sum(pair) for n, pair in zip(shape[2:], conv.padding, strict=True)))
+    is_covered = all(n == k * size for n, k, size in zip(padded[3:], taps, sizes, strict=True))
+    old = Empty(grad.dtype, padded, ()) if is_covered else zeros_as(grad, padded)
+    result = update_at(old, patches, places)
+    if not any(map(any, conv.padding)):
+        return result
+    inside = (Affine(before, ((d, 1),)) for d, (before, _) in enumerate(conv.padding, 3))
+    return build.reindex(result, (*outer, *shape[2:]), (*axes[:3], *inside))
+
+
 def _define_transposed(
     grad: Value, weight: Value, conv: Geometry, shape: Shape, on_cpu: bool
 ) -> Value:
     """Splits a stride into phases. Each is a plain convolution, so no scatter is needed."""
+    spans = zip(weight.shape[2:], conv.dilation, conv.strides, strict=True)
+    # Each phase takes a launch on a GPU, and here each tap would be a phase.
+    if not on_cpu and prod(weight.shape[2:]) > 1 and all((k - 1) * d < s for k, d, s in spans):
+        return _transposed_patches(grad, weight, conv, shape)
     each = zip(shape[2:], weight.shape[2:], grad.shape[2:], *conv[:3], strict=True)
     phases = [_phases(n, k, size, s, pair[0], dilation) for n, k, size, s, pair, dilation in each]
     dilations = tuple(d // gcd(s, d) for s, d in zip(conv.strides, conv.dilation, strict=True))
