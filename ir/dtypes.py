@@ -7,6 +7,9 @@ import numpy as np
 
 Kind = Literal["bool", "uint", "int", "float", "complex"]
 
+# `flowjit run` makes it "torch", since programs compare and parse the names of types.
+shown_package = ["flowjit"]
+
 
 class DType:
     """The type of a tensor's elements. Each exists once, so compare them with `is` or `==`."""
@@ -44,6 +47,9 @@ class DType:
 
     def __repr__(self) -> str:
         return f"flowjit.{self.name}"
+
+    def __str__(self) -> str:
+        return f"{shown_package[0]}.{self.name}"
 
     def __reduce__(self) -> str:
         return self.name  # A pickle names the public constant, such as `flowjit.float32`.

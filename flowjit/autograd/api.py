@@ -122,7 +122,7 @@ def grad(
     grad_outputs: GradOutputs = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    *,
+    only_inputs: bool = True,
     allow_unused: bool | None = None,
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
@@ -133,6 +133,8 @@ def grad(
     >>> flow.autograd.grad(x**3, x)
     (tensor(12.),)
     """
+    if not only_inputs:
+        raise NotImplementedError("autograd.grad: only_inputs=False is not supported; use backward")
     wanted = _differentiable_tensors("autograd.grad", "inputs", inputs)
     if is_grads_batched:
         given: Any = [grad_outputs] if isinstance(grad_outputs, Tensor) else grad_outputs or [None]

@@ -106,7 +106,7 @@ def gradcheck(
     return not len(wrong)
 
 
-def _random_like(model: Tensor, rng: np.random.Generator) -> Tensor:
+def _random_like(model: Tensor, rng: "np.random.Generator") -> Tensor:
     values: Any = rng.uniform(-1, 1, model.shape)
     values = values + 1j * rng.uniform(-1, 1, model.shape) if model.is_complex() else values
     return tensor(values, dtype=model.dtype, device=model.device, requires_grad=True)

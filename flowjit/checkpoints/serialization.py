@@ -28,10 +28,11 @@ def _require_file(op: str, f: Any, method: str) -> None:
         raise arguments.wrong_type(op, "f", "a path or a binary file", f)
 
 
-def save(obj: Any, f: File) -> None:
+def save(obj: Any, f: File, *, _use_new_zipfile_serialization: bool = True) -> None:
     """Writes tensors, numbers and strings, in any nesting of lists, tuples, sets and dicts.
 
-    A name that ends in `.pt` or `.pth` gets PyTorch's format, and any other safetensors.
+    A name that ends in `.pt` or `.pth` gets PyTorch's format, and any other safetensors. The
+    keyword is a hint from older programs, and changes nothing.
 
     >>> flow.save({"weights": flow.ones(2), "epoch": 3}, "run.pt")
     >>> flow.load("run.pt")

@@ -17,7 +17,7 @@ from flowjit.core.errors import DimensionError, OutOfMemoryError
 from flowjit.core.modes import active_modes, current_mode, flush_for, logs, refuse_replay, tracers
 from flowjit.core.node import AliasGuard, Edge
 from flowjit.ir import affine
-from flowjit.ir.dtypes import DType
+from flowjit.ir.dtypes import DType, shown_package
 from flowjit.runtime import cpython, native_library
 from flowjit.runtime.array import Array, Layout
 from flowjit.runtime.cache.lookup import PrecompileHint
@@ -56,7 +56,7 @@ class Size(tuple[int, ...]):
         return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
 
     def __repr__(self) -> str:
-        return f"flowjit.Size({list(self)})"
+        return f"{shown_package[0]}.Size({list(self)})"
 
 
 class Tensor(Array, TensorMethods):

@@ -12,11 +12,20 @@ from flowjit.core.device import DeviceLike, place
 from flowjit.core.errors import OutOfMemoryError
 from flowjit.core.tensor import Tensor
 from flowjit.cuda import amp
+from flowjit.ir import dtypes
+from flowjit.ops.dtypes import typed_constructor
 from flowjit.runtime.cuda import driver, memory
 from flowjit.runtime.cuda.driver import LEGACY_STREAM, NOT_READY, CudaError, Device
 
 __all__ = [
+    "BoolTensor",
+    "ByteTensor",
+    "DoubleTensor",
     "Event",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
     "OutOfMemoryError",
     "amp",
     "current_device",
@@ -44,6 +53,14 @@ __all__ = [
     "set_rng_state_all",
     "synchronize",
 ]
+
+BoolTensor = typed_constructor("Bool", dtypes.BOOL, is_cuda=True)
+ByteTensor = typed_constructor("Byte", dtypes.U8, is_cuda=True)
+IntTensor = typed_constructor("Int", dtypes.I32, is_cuda=True)
+LongTensor = typed_constructor("Long", dtypes.I64, is_cuda=True)
+HalfTensor = typed_constructor("Half", dtypes.F16, is_cuda=True)
+FloatTensor = typed_constructor("Float", dtypes.F32, is_cuda=True)
+DoubleTensor = typed_constructor("Double", dtypes.F64, is_cuda=True)
 
 
 def _device(op: str, device: DeviceLike) -> Device:

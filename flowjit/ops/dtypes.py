@@ -80,25 +80,30 @@ def is_complex(input: Tensor) -> bool:
 
 
 class _Typed(type):
-    """The metaclass of `FloatTensor` etc. `isinstance` accepts CPU tensors of their dtype."""
+    """The metaclass of `FloatTensor` etc. `isinstance` goes by the dtype and the device."""
 
     dtype: DType
+    is_cuda: bool
 
     def __call__(cls, *given: Any, device: Any = None) -> Tensor:
-        result = legacy_constructor(given, device, cls.dtype)
+        result = legacy_constructor(given, device or ("cuda" if cls.is_cuda else None), cls.dtype)
         if result.dtype is not cls.dtype:
             raise arguments.wrong_type(cls.__name__, "a tensor", cls.dtype.name, result)
         return result
 
     def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, Tensor) and value.dtype is cls.dtype and value.is_cpu
+        is_alike = isinstance(value, Tensor) and value.dtype is cls.dtype
+        return is_alike and getattr(value, "is_cuda", None) == cls.is_cuda
+
+
+def typed_constructor(name: str, dtype: DType, is_cuda: bool = False) -> Any:
+    module = "flowjit.cuda" if is_cuda else "flowjit"
+    return _Typed(f"{name}Tensor", (), {"dtype": dtype, "is_cuda": is_cuda, "__module__": module})
 
 
 _NAMES = "Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double"
 _TYPED = {
-    dtype: public("function")(
-        _Typed(f"{name}Tensor", (), {"dtype": dtype, "__module__": "flowjit"})
-    )
+    dtype: public("function")(typed_constructor(name, dtype))
     for name, dtype in zip(_NAMES, dtypes.ALL, strict=True)
 }
 _UNLISTED = {x: f"UInt{x.bits}Tensor" for x in dtypes.WIDE_UNSIGNED}
@@ -110,9 +115,11 @@ def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """Returns the name of this tensor's type, or casts to a dtype, a tensor type or its name."""
     if dtype is None:
         name = _UNLISTED.get(self.dtype) or _TYPED[self.dtype].__name__
-        return f"flowjit.{'cuda.' * self.is_cuda}{name}"
+        return f"{dtypes.shown_package[0]}.{'cuda.' * self.is_cuda}{name}"
     if isinstance(dtype, str):
         *path, name = dtype.split(".")
         if named := [of for of, typed in _TYPED.items() if typed.__name__ == name]:
             return (self.cuda() if "cuda" in path else self.cpu()).to(named[0])
-    return self.to("cpu", dtype.dtype) if isinstance(dtype, _Typed) else self.to(dtype=dtype)
+    if isinstance(dtype, _Typed):
+        return (self.cuda() if dtype.is_cuda else self.cpu()).to(dtype.dtype)
+    return self.to(dtype=dtype)

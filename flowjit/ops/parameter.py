@@ -13,6 +13,10 @@ class Parameter(Tensor):
     __module__ = "flowjit.nn"
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        handler = getattr(getattr(type(data), "__torch_function__", None), "__func__", None)
+        if isinstance(data, Tensor) and handler is not vars(Tensor)["__torch_function__"].__func__:
+            name = type(data).__name__
+            raise NotImplementedError(f"Parameter: data is a {name}, with a __torch_function__")
         rebind(self, Tensor() if data is None else arguments.tensor("Parameter", "data", data))
         self.requires_grad_(requires_grad)
 

@@ -12,6 +12,11 @@ from flowjit.core.tensor import Tensor
 
 # These give a tensor that exists already, or one that has the right class.
 _UNCONVERTED = {"__copy__", "__deepcopy__", "__init__", "__reduce__", "as_subclass", "grad"}
+# A `__torch_function__` gets these operators as the methods that PyTorch turns them into.
+_METHODS = {f"__{x}__": x for x in "abs add ge gt le lt matmul mul neg pow sub".split()}
+_METHODS |= {f"__i{x}__": f"{x}_" for x in ("add", "mul", "sub")}
+_METHODS |= {"__radd__": "add", "__rmul__": "mul", "__mod__": "remainder"}
+_METHODS |= {"__truediv__": "div", "__itruediv__": "div_"}
 _subclasses: set[type] = set()
 
 
@@ -65,7 +70,8 @@ def _mode(call: Call, run: Callable[[Call], Any]) -> Any:
         return run(call)
     for kind in sorted(kinds, key=lambda x: -len(x.__mro__)):
         if kind.__torch_function__.__func__ is not _torch_function:
-            result = kind.__torch_function__(call.public, tuple(kinds), call.args, call.kwargs)
+            public = getattr(Tensor, _METHODS[call.name]) if call.name in _METHODS else call.public
+            result = kind.__torch_function__(public, tuple(kinds), call.args, call.kwargs)
         elif all(issubclass(kind, x) for x in kinds):
             result = _converted(run(call), kind, given)
         else:

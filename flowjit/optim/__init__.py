@@ -19,10 +19,11 @@ from flowjit.optim.optimizer import Optimizer
 from flowjit.optim.rmsprop import RMSprop
 from flowjit.optim.rprop import Rprop
 from flowjit.optim.sgd import SGD
+from flowjit.optim.sparse_adam import SparseAdam
 
 __all__ = [
     "ASGD", "LBFGS", "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Muon",
-    "NAdam", "Optimizer", "RAdam", "RMSprop", "Rprop", "lr_scheduler", "swa_utils",
+    "NAdam", "Optimizer", "RAdam", "RMSprop", "Rprop", "SparseAdam", "lr_scheduler", "swa_utils",
 ]  # fmt: skip
 
 # PyTorch has a module for each variant of Adam.

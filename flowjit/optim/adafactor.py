@@ -4,19 +4,18 @@ from collections.abc import Iterable
 from math import sqrt
 from typing import Any
 
-from flowjit.core.grad_mode import enable_grad, no_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32
 from flowjit.ops.creation import tensor
 from flowjit.ops.dtypes import finfo
-from flowjit.optim.optimizer import Closure, Group, Optimizer, require_not_negative
+from flowjit.optim.optimizer import ComposedOptimizer, Group, require_not_negative
 
 
 def _root_mean_square(x: Tensor) -> Tensor:
     return x.norm() / sqrt(x.numel())
 
 
-class Adafactor(Optimizer):
+class Adafactor(ComposedOptimizer):
     """Keeps the running mean of a matrix's squared gradient only for each row and each column."""
 
     def __init__(
@@ -65,13 +64,3 @@ class Adafactor(Optimizer):
         size = size / (_root_mean_square(update) / group["d"]).clamp(min=1)
         x.mul_(1 - rate * group["weight_decay"])
         x.add_(update * size, alpha=1 if group["maximize"] else -1)
-
-    def step(self, closure: Closure | None = None) -> Any:
-        """Updates each parameter that has a gradient. Returns the loss from `closure`."""
-        loss = None if closure is None else enable_grad()(closure)()
-        with no_grad():
-            for group in self.param_groups:
-                for x in group["params"]:
-                    if x.grad is not None:
-                        self._update(x, x.grad, group)
-        return loss

@@ -98,7 +98,7 @@ class ElementwiseOptimizer(Optimizer):
             steps = initial if value is None else float(value)
             return moved(op, host.from_float(op, steps, F32 if steps < 2**24 else F64), place)
         if value is None:
-            each = complex(initial, initial) if parameter.is_complex() else initial
+            each: Any = complex(initial, initial) if parameter.is_complex() else initial
             return full_like(parameter, each) if initial else zeros_like(parameter)
         given = arguments.tensor(op, name, value)
         if given.shape != parameter.shape:

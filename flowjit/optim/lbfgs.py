@@ -16,7 +16,6 @@ from flowjit.runtime.interrupts import interrupts_deferred
 
 # The constants c1 and c2 of the Wolfe conditions: sufficient decrease, and curvature.
 _WOLFE_C1, _WOLFE_C2 = 1e-4, 0.9
-_MAX_TRIALS = 25
 _MIN_CURVATURE = 1e-10
 
 
@@ -38,11 +37,11 @@ def _cubic_minimum(a: _Trial, b: _Trial, low: float, high: float) -> float:
 
 
 def _line_search(
-    attempt: Callable[[float], _Trial], start: _Trial, length: float, shortest: float
+    attempt: Callable[[float], _Trial], start: _Trial, length: float, shortest: float, trials: int
 ) -> _Trial:
     """A trial that meets the strong Wolfe conditions, or else the best that was found."""
     best, beyond = start, None  # Once both are set, they bracket a minimum.
-    for _ in range(_MAX_TRIALS):
+    for _ in range(trials):
         trial, before = attempt(length), best
         armijo_bound = start.loss + _WOLFE_C1 * length * start.slope
         if not (trial.loss <= armijo_bound and (best is start or trial.loss < best.loss)):
@@ -168,7 +167,10 @@ class LBFGS(Optimizer):
                 break
             origin, reach = cat([x.reshape(-1) for x in params]), float(direction.abs().amax())
             if group["line_search_fn"] and length:
-                trial = _line_search(partial(attempt, origin), start, length, tolerance / reach)
+                # As in PyTorch, the first trial is on top of what is left of `max_eval`.
+                trials = 1 + max(last_evaluation - state["func_evals"], 0)
+                search = partial(_line_search, partial(attempt, origin), start)
+                trial = search(length, tolerance / reach, trials)
                 move(origin, trial.length)
             elif remaining:
                 trial = attempt(origin, length)

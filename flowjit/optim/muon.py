@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from flowjit.core.grad_mode import enable_grad, no_grad
 from flowjit.core.tensor import Tensor
 from flowjit.ops.creation import zeros_like
-from flowjit.optim.optimizer import Closure, Group, Optimizer, require_not_negative
+from flowjit.optim.optimizer import ComposedOptimizer, Group, require_not_negative
 
 
 def _orthogonalized(matrix: Tensor, group: Group) -> Tensor:
@@ -21,7 +20,7 @@ def _orthogonalized(matrix: Tensor, group: Group) -> Tensor:
     return x.T if is_tall else x
 
 
-class Muon(Optimizer):
+class Muon(ComposedOptimizer):
     """SGD with momentum whose step is made nearly orthogonal. It takes only matrices."""
 
     def __init__(
@@ -61,13 +60,3 @@ class Muon(Optimizer):
         scale = 0.2 * max(rows, columns) ** 0.5 if like_adamw else max(1, rows / columns) ** 0.5
         update = _orthogonalized(direction, group)
         x.mul_(1 - rate * group["weight_decay"]).add_(update, alpha=-rate * scale)
-
-    def step(self, closure: Closure | None = None) -> Any:
-        """Updates each parameter that has a gradient. Returns the loss from `closure`."""
-        loss = None if closure is None else enable_grad()(closure)()
-        with no_grad():
-            for group in self.param_groups:
-                for x in group["params"]:
-                    if x.grad is not None:
-                        self._update(x, x.grad, group)
-        return loss

@@ -9,6 +9,7 @@ from functools import wraps
 from typing import Any, TypeAlias
 
 from flowjit.core import arguments
+from flowjit.core.grad_mode import enable_grad, no_grad
 from flowjit.core.node import RemovableHandle
 from flowjit.core.rollback import Journaled
 from flowjit.core.tensor import Tensor
@@ -233,3 +234,20 @@ class Optimizer(Journaled):
             lines.append(f"Parameter Group {number}")
             lines += [f"    {name}: {group[name]}" for name in sorted(group) if name != "params"]
         return "\n".join([*lines, ")"])
+
+
+class ComposedOptimizer(Optimizer):
+    """The base of those that update one parameter at a time, by ordinary ops."""
+
+    def _update(self, x: Tensor, grad: Tensor, group: Group) -> None:
+        raise NotImplementedError
+
+    def step(self, closure: Closure | None = None) -> Any:
+        """Updates each parameter that has a gradient. Returns the loss from `closure`."""
+        loss = None if closure is None else enable_grad()(closure)()
+        with no_grad():
+            for group in self.param_groups:
+                for x in group["params"]:
+                    if x.grad is not None:
+                        self._update(x, x.grad, group)
+        return loss

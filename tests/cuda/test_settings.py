@@ -41,3 +41,10 @@ def test_autocast_on_a_gpu_takes_float16_for_products_and_float32_for_softmax():
         assert (y.dtype, y.softmax(0).dtype) == (flow.float16, flow.float32)
         assert (x.cpu() @ x.cpu()).dtype is flow.float32
     assert y.tolist() == [[2, 2], [2, 2]]
+
+
+def test_the_typed_constructors():
+    x = flow.cuda.FloatTensor([1, 2])
+    assert (x.tolist(), x.type()) == ([1, 2], "flowjit.cuda.FloatTensor")
+    assert isinstance(x, flow.cuda.FloatTensor) and not isinstance(x, flow.FloatTensor)
+    assert isinstance(flow.ones(2).type(flow.cuda.LongTensor), flow.cuda.LongTensor)

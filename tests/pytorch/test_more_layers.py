@@ -380,3 +380,16 @@ def test_the_dim_that_old_programs_leave_out(name, shape):
         with pytest.warns(UserWarning, match="dim"):
             results.append(getattr(lib.nn.functional, name)(lib.tensor(x)).numpy())
     np.testing.assert_allclose(*results)
+
+
+def test_sparse_adam_leaves_alone_the_rows_that_were_not_looked_up():
+    start, results = np.random.default_rng(0).normal(size=(5, 3)), []
+    for lib in flow, torch:
+        table = lib.nn.Embedding.from_pretrained(lib.tensor(start), freeze=False, sparse=True)
+        optimizer = lib.optim.SparseAdam(table.parameters(), lr=0.1)
+        for rows in [0, 1, 1], [2], [0, 3]:
+            optimizer.zero_grad()
+            table(lib.tensor(rows)).square().sum().backward()
+            optimizer.step()
+        results.append(table.weight.detach().numpy())
+    np.testing.assert_allclose(*results)

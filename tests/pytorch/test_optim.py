@@ -124,6 +124,23 @@ def test_the_line_search_finds_rosenbrocks_minimum(start):
     np.testing.assert_allclose(x.tolist(), [1, 1], atol=1e-5)
 
 
+@pytest.mark.parametrize("budget", [1, 2, 3])
+def test_the_line_search_of_lbfgs_keeps_to_max_eval(budget):
+    counts = []
+    for lib in flow, torch:
+        x = lib.tensor([1.0], dtype=lib.float64, requires_grad=True)
+        optimizer = lib.optim.LBFGS([x], 1e-6, max_eval=budget, line_search_fn="strong_wolfe")
+
+        def closure(x=x):
+            x.grad = None
+            (loss := x.square().sum()).backward()
+            return loss.detach()
+
+        optimizer.step(closure)
+        counts.append(optimizer.state[x]["func_evals"])
+    assert counts[0] == counts[1]
+
+
 @pytest.mark.parametrize("search", [None, "strong_wolfe"])
 def test_lbfgs_without_tolerances_stops_at_a_zero_gradient(search):
     x = flow.zeros(2, requires_grad=True)

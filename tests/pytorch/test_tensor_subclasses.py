@@ -57,3 +57,29 @@ def test_torch_function(lib):
 
     x = lib.ones(2).as_subclass(Logged)
     assert type(lib.cumsum(x, 0)) is Logged and lib.sum(x) == 7 and seen == [lib.cumsum, lib.sum]
+
+
+def test_operators_arrive_as_the_methods_that_they_stand_for(lib):
+    class Named(lib.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return func
+
+    x = lib.ones(2).as_subclass(Named)
+    found = [x + 1, 2 * x, x / 2, x @ x, -x, x < 1, x % 2, x.__iadd__(1)]
+    methods = "add", "mul", "div", "matmul", "neg", "lt", "remainder", "add_"
+    assert found == [getattr(lib.Tensor, name) for name in methods]
+
+
+def test_a_parameter_never_skips_the_torch_function_of_its_data(lib):
+    class Seven(lib.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return 7 if func is lib.sum else super().__torch_function__(func, types, args, kwargs)
+
+    x = lib.ones(2).as_subclass(Seven)
+    if lib is torch:
+        assert lib.sum(lib.nn.Parameter(x)) == 7
+    else:
+        with pytest.raises(NotImplementedError, match="Parameter: data is a Seven"):
+            lib.nn.Parameter(x)

@@ -183,13 +183,14 @@ def _later_training():
     """These came after the release."""
     if not hasattr(optim, "Muon"):
         return
-    for name in "Adadelta Adafactor Adagrad Adamax ASGD Muon NAdam RAdam Rprop".split():
+    for name in "Adadelta Adafactor Adagrad Adamax ASGD Muon NAdam RAdam Rprop SparseAdam".split():
         yield name, getattr(optim, name)([nn.Parameter(flow.ones(1, 1))])
     yield "CyclicLR", lr_scheduler.CyclicLR(optim.SGD([nn.Parameter(flow.ones(1))]), 0.1, 1.0)
     for name in ("CIFAR100", "FashionMNIST", "KMNIST"):  # They need files, so these are empty.
         yield name, object.__new__(getattr(vision.datasets, name))
     yield "SWALR", optim.swa_utils.SWALR(optim.SGD([nn.Parameter(flow.ones(1))]), 0.1)
     yield "AveragedModel", optim.swa_utils.AveragedModel(nn.ReLU())
+    yield "GradScaler", flow.GradScaler("cpu")
     yield "FakeData", vision.datasets.FakeData()
     v2 = transforms.v2
     for made in (v2.ToImage(), v2.ToDtype(flow.uint8), v2.ToPureTensor()):

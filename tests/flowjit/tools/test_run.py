@@ -12,6 +12,7 @@ from tests.support import ROOT
 
 PROGRAM = """
 import sys
+from importlib.util import find_spec
 import torch, torch.nn.functional as F, torch.multiprocessing as mp
 from torch.utils.data import DataLoader
 from torchvision import transforms
@@ -26,6 +27,10 @@ if __name__ == "__main__":
     loader = DataLoader(helper.Squares(), 2, num_workers=1, multiprocessing_context="spawn")
     print(sys.argv[1:], [x.tolist() for x in loader], flush=True)
     mp.spawn(child, (torch.ones(1),))
+    assert "2.13.0a0" < torch.__version__ < "2.14rc1"
+    x = torch.ones(2)
+    assert f"{x.dtype} {x.type()} {x.shape}" == "torch.float32 torch.FloatTensor torch.Size([2])"
+    assert find_spec("torch.fx") is None and find_spec("torch.fft")
     sys.exit(3)
 """
 HELPER = """
