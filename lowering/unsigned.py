@@ -4,7 +4,7 @@ Most integer ops are the same for both. The others get formulas here, so neither
 know these types.
 """
 
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 from flowjit.ir import loops, scalar
@@ -97,7 +97,7 @@ def _retyped(part: Any, done: dict[Expr, Expr]) -> Any:
         if part.op in ("min", "max"):
             raise IRError(f"an atomic {part.op} is not defined for {part.buffer.dtype.short}")
     if is_dataclass(part) and not isinstance(part, type):
-        changes = {x.name: _retyped(getattr(part, x.name), done) for x in fields(part)}
+        changes = {x: _retyped(getattr(part, x), done) for x in part.__dataclass_fields__}
         return replace(part, **changes)
     return part
 

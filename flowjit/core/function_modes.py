@@ -37,22 +37,26 @@ _ops: dict[FunctionType, str] = {}
 _lock = threading.RLock()
 
 
+def _run(position: int, body: Function, call: Call) -> Any:
+    if position < len(_modes):
+        return _modes[position](call, partial(_run, position + 1, body))
+    return body(*call.args, **call.kwargs)
+
+
 def _dispatch(
     name: str, public: Function, body: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     if state.is_inside_op:
         return body(*args, **kwargs)
-
-    def run(position: int, call: Call) -> Any:
-        if position < len(_modes):
-            return _modes[position](call, partial(run, position + 1))
-        return body(*call.args, **call.kwargs)
-
+    # An exception from a signal handler could stop a `finally` before it had reset the state.
     try:
         state.is_inside_op = True
-        return run(0, Call(name, public, args, kwargs))
-    finally:
+        result = _run(0, body, Call(name, public, args, kwargs))
         state.is_inside_op = False
+    except BaseException:
+        state.is_inside_op = False
+        raise
+    return result
 
 
 @cache
@@ -100,10 +104,13 @@ def add_mode(mode: Mode, is_outermost: bool = False) -> None:
             _modes.insert(0 if is_outermost else len(_modes), mode)
 
 
-def map_arguments(change: Callable[[Any], Any], value: Any) -> Any:
-    """Applies `change` to each item of nested tuples, lists and dicts."""
-    if type(value) in (tuple, list):
-        return type(value)([map_arguments(change, x) for x in value])
-    if type(value) is dict:
-        return {key: map_arguments(change, x) for key, x in value.items()}
+def map_arguments(change: Callable[[Any], Any], value: Any, depth: int = 4) -> Any:
+    """Applies `change` to each item of tuples, lists and dicts, down to `depth` levels.
+
+    No op takes tensors that lie deeper, and the op itself refuses endless nesting.
+    """
+    if depth and type(value) in (tuple, list):
+        return type(value)([map_arguments(change, x, depth - 1) for x in value])
+    if depth and type(value) is dict:
+        return {key: map_arguments(change, x, depth - 1) for key, x in value.items()}
     return change(value)

@@ -13,7 +13,7 @@ from flowjit.ir.dtypes import DType
 from flowjit.ops.creation import empty
 from flowjit.ops.parameter import Parameter
 
-__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
+__all__ = ["Buffer", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
 
 class _BufferType(type):
@@ -94,3 +94,4 @@ def is_lazy(param: object) -> bool:
 
 
 _publish(__name__)
+__all__ += ["Parameter"]  # Pickles name it by its shorter path.

@@ -96,7 +96,7 @@ class _AttentionBuilder(GridBuilder):
         self.batches = FlatAxes(self, "batch", LEVELS)
         self.lines, self.down = self.size("lines"), self.per_operand("line_stride")
         self.length, self.along = self.size("length"), self.per_operand("stride")
-        self.features = [
+        self.feature_axes = [
             (self.size("features"), self.per_operand("feature_stride"))
             for _ in range(self.stages.contractions)
         ]
@@ -155,7 +155,7 @@ class _AttentionBuilder(GridBuilder):
         return reduce(or_, [self.evaluate([condition], Point(x), {})[0] for x in offsets])
 
     def _scores(self, stage: Stage, left: Expr) -> Microkernel:
-        format, (depth, deeper) = _score_format(stage), self.features[stage.feature]
+        format, (depth, deeper) = _score_format(stage), self.feature_axes[stage.feature]
         factors = stage.reduction.inputs[:: -1 if self.options.over == "column" else 1]
         packers = [Packer(self, format, x, SIDE, TRUE, self.options.vectorized) for x in factors]
         sides = (left, self.along, self.steps), (index(0), self.down, self.count)
@@ -263,7 +263,7 @@ class _AttentionBuilder(GridBuilder):
         for stage, sums in self.sums.items():
             (weights, values), (extent, across) = (
                 stage.reduction.inputs,
-                self.features[stage.feature],
+                self.feature_axes[stage.feature],
             )
             tile = self.weights.index(weights) * self.tile_length
             with self.when(self.first < extent):
@@ -280,7 +280,7 @@ class _AttentionBuilder(GridBuilder):
                     sums.multiply(Slice(self.memory, k0 * self.pitch + tile, SIDE), target)
 
     def _finish(self, stage: Stage, sums: Microkernel) -> None:
-        extent, across = self.features[stage.feature]
+        extent, across = self.feature_axes[stage.feature]
         stores = self.stages.stores[self.stages.results.index(stage)]
         feature = self.let(self.first + sums.own_column, "feature")
         corner = self.move(self.corner, across, feature)

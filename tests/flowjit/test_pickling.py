@@ -147,6 +147,7 @@ def test_each_public_class_has_an_instance_in_these_tests(fresh):
     without_instances = {
         "Buffer",
         "Function",
+        "Variable",
         "group",
         *(x for x in untested if x.endswith("Tensor")),
     }

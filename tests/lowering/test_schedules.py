@@ -127,8 +127,9 @@ def test_a_gpu_splits_a_long_sum_along_its_outer_axis():
         flow.empty(50_000, 2, 8).sum((0, 2))
     (work,) = mode.log
     _, launches = scheduler.schedule_program(work.program(), find_target("cuda:sm_90"))
-    summed = [axis for axis in launches[0].kernel.axes if axis.reduced]
-    assert len(launches) > 1 and summed[-1].extent == 8 and 1 < summed[0].extent < 50_000
+    first, second = launches
+    (partial_sums,) = (axis.extent for axis in second.kernel.axes if axis.reduced)
+    assert partial_sums > 1 and first.params.tasks == 2 * partial_sums
 
 
 def test_tasks_that_would_collide_are_detected(monkeypatch):

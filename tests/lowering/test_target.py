@@ -32,7 +32,7 @@ def test_no_schedule_reads_the_name_of_a_processor_or_a_combiner():
     folder = Path(lowering.__file__).parent
     # The description itself, and the code that hands it to LLVM, are no schedules.
     files = [x for x in folder.rglob("*.py") if x.name != "target.py" and x.parent.name != "numba"]
-    assert folder / "cuda" / "gemm.py" in files
+    assert folder / "cuda" / "reduce.py" in files
     assert [(x.name, line) for x in files for line in _names_read(x.read_text())] == []
 
 

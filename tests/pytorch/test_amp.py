@@ -1,6 +1,8 @@
 """Autocast and the gradient scaler, against PyTorch's on the CPU."""
 
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -142,3 +144,16 @@ def test_a_layer_that_is_written_in_ops(layer, args, result):
     # bfloat16 has 8 bits, and the results are of the order of 1.
     found = torch.tensor(found.float().tolist())
     torch.testing.assert_close(found, result(theirs(x)), rtol=0, atol=2**-5)
+
+
+def test_an_op_inside_autocast_leaves_no_garbage_that_holds_its_arguments():
+    x = flow.ones(2)
+    alive = weakref.ref(x)
+    gc.disable()
+    try:
+        with flow.autocast("cpu"):
+            x.neg()
+        del x
+        assert alive() is None
+    finally:
+        gc.enable()

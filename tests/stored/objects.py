@@ -190,7 +190,9 @@ def _later_training():
         yield name, object.__new__(getattr(vision.datasets, name))
     yield "SWALR", optim.swa_utils.SWALR(optim.SGD([nn.Parameter(flow.ones(1))]), 0.1)
     yield "AveragedModel", optim.swa_utils.AveragedModel(nn.ReLU())
-    yield "GradScaler", flow.GradScaler("cpu")
+    yield "GradScaler", flow.cuda.amp.GradScaler(enabled=False)
+    yield "autocast", flow.cuda.amp.autocast(enabled=False)
+    yield "set_detect_anomaly", flow.autograd.set_detect_anomaly(False)
     yield "FakeData", vision.datasets.FakeData()
     v2 = transforms.v2
     for made in (v2.ToImage(), v2.ToDtype(flow.uint8), v2.ToPureTensor()):

@@ -358,8 +358,8 @@ def test_broadcasts_never_build_their_temporary(name, large, value):
 def test_what_is_not_a_function_is_refused():
     with pytest.raises(TypeError, match="compile: model must be a function"):
         flow.compile(3)
-    with pytest.raises(TypeError, match="mode"):
-        flow.compile(abs, mode="max-autotune")
+    with pytest.raises(TypeError, match="speed"):
+        flow.compile(abs, speed="high")
 
 
 def test_a_reduction_whose_result_is_overwritten():

@@ -70,7 +70,7 @@ def test_awkward_arrays():
         (lambda: flow.tensor([1, 2**70]), OverflowError, "64 bits"),
         (lambda: flow.tensor(np.ma.masked_equal([1, 2], 1)), TypeError, "mask"),
         (lambda: flow.zeros(2, dtype="float32"), TypeError, "zeros: dtype"),
-        (lambda: flow.zeros(2, pin_memory=True), TypeError, "pin_memory"),
+        (lambda: flow.zeros(2, pinned=True), TypeError, "pinned"),
         (lambda: flow.zeros([1] * 65), RuntimeError, "limit is 64"),
         (lambda: flow.zeros(2**40, 2**40), RuntimeError, "zeros: .* too large"),
         (lambda: flow.zeros(2**58), RuntimeError, "zeros: not enough memory"),

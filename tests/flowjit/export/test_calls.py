@@ -62,7 +62,7 @@ def test_any_tensor_or_array_is_taken(affine, form, rows):
         ),
         ([1.0], "shift must be a Tensor or a NumPy array"),
         (np.ma.ones((3, 4), np.float32), "shift must be a Tensor or a NumPy array"),
-        (np.ones((3, 4), complex), "affine: shift: NumPy's complex128 is not supported"),
+        (np.ones((3, 4), complex), "affine: shift must be float32, not complex128"),
         (flow.ones(3, 4, requires_grad=True), "shift requires a gradient"),
     ],
 )

@@ -219,7 +219,7 @@ def test_attributes_are_kept(duplicate, kind):
 
 
 def test_a_checkpoint_refuses_by_name_what_it_cannot_keep():
-    with pytest.raises(TypeError, match=r"obj\['w'\] is a Scaled.*detach\(\)"):
+    with pytest.raises(TypeError, match=r"obj\['w'\] is a Scaled.*as_subclass"):
         saved({"w": Scaled(flow.ones(1), 2)})
     x = flow.ones(1)
     x.owner = flow.nn.ReLU()
