@@ -192,7 +192,8 @@ class Wishart(ExponentialFamily):
         super().__init__(self.df.shape, (n, n), validate_args)
 
     arg_constraints = property(
-        lambda self: {"df": constraints.greater_than(self._event_shape[0] - 1)}
+        lambda self: {"df": constraints.greater_than(self._event_shape[0] - 1)},
+        doc="`df` must exceed the order of the matrices less one.",
     )
     covariance_matrix = property(lambda self: self._normal.covariance_matrix)
     precision_matrix = property(lambda self: self._normal.precision_matrix)
