@@ -58,8 +58,8 @@ class autocast:
     """A context manager and a decorator. It applies to the tensors on that type of device.
 
     >>> with flow.autocast("cpu"):
-    ...     (flow.ones(2, 2) @ flow.ones(2, 2)).dtype
-    flowjit.bfloat16
+    ...     (flow.ones(2, 2) @ flow.ones(2, 2)).dtype == flow.bfloat16
+    True
     """
 
     def __init__(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from flowjit.core.autograd_graph import detached
-from flowjit.core.function_modes import Call, add_mode, map_arguments
+from flowjit.core.function_modes import Call, add_mode, map_arguments, state
 from flowjit.core.registry import add_methods, public
 from flowjit.core.tensor import Tensor
 
@@ -58,7 +58,8 @@ def _converted(result: Any, cls: type[Tensor], given: list[Tensor]) -> Any:
 def _torch_function(
     cls: type[Tensor], func: Any, types: Any, args: Any = (), kwargs: Any = None
 ) -> Any:
-    if not all(issubclass(cls, x) for x in types):
+    # PyTorch calls this too, when one of its own ops is given our tensor.
+    if not (state.is_inside_op and all(issubclass(cls, x) for x in types)):
         return NotImplemented
     return _converted(func(*args, **kwargs or {}), cls, _tensors_in((args, kwargs)))
 

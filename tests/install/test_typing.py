@@ -53,7 +53,7 @@ MISTAKES = [
     "flow.tril(x, out=1)",
     "x.new_zeros(2, dtpye=flow.int8)",
     "flow.linalg.norm(x, keep_dims=True)",
-    "flow.linalg.eig(x)",
+    "flow.linalg.eigen(x)",
     "flow.special.ndtr(x, output=x)",
     "flow.nn.functional.gelu(x, out=x)",
 ]

@@ -66,16 +66,23 @@ OFFERED = {
 }
 
 
+def is_determined(name):
+    """Whether the results follow from the arguments."""
+    return not (RANDOM.search(name) or UNSET.match(name) or _PARTLY_RANDOM.search(name))
+
+
 def _counted():
     """The variants of each public float32 operator whose results are determined."""
     found = {}
     for x in op_db:
         is_private = re.match(r"_[^_]|torch\.ops|.*_backward$|slice$", x.name)
-        is_determined = not (
-            RANDOM.search(x.name) or UNSET.match(x.name) or _PARTLY_RANDOM.search(x.name)
-        )
         has_samples = x.supports_dtype(torch.float32, "cpu") and label(x) not in _WITHOUT_SAMPLES
-        if is_determined and has_samples and not is_private and not x.name.startswith("jiterator"):
+        if (
+            is_determined(x.name)
+            and has_samples
+            and not is_private
+            and not x.name.startswith("jiterator")
+        ):
             found.setdefault(x.name, []).append(x)
     return found
 

@@ -21,7 +21,8 @@ _UNSPECIFIED = (
 INFOS = {
     database.label(x): x
     for x in database.op_db
-    if database.is_counted(x.name) or x.name.startswith(("_", "as_strided"))
+    if not (database.RANDOM.search(x.name) or database.UNSET.match(x.name))
+    or x.name.startswith(("_", "as_strided"))
     if x.name not in _UNSPECIFIED.split() and not x.name.startswith(("fft", "jiterator", "sparse"))
 }
 

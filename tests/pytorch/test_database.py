@@ -1,6 +1,7 @@
 """Every op that flowjit offers, on the samples and error inputs of PyTorch's operator database."""
 
 import re
+from time import process_time
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from tests.manual import PAGES
 from tests.pytorch import database, differences
 from tests.pytorch.database import DTYPES, OFFERED, OutOfScope, back, call, leaves, mapped
 from tests.pytorch.differences import comparable, is_accepted
-from tests.support import some
+from tests.support import FULL, some
 
 pytestmark = pytest.mark.mostly_interpreted(full_period=4)
 WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
@@ -133,10 +134,17 @@ def check_gradients(info, arguments):
 
 
 def comparisons(check, info, cases):
-    """Checks each case that is in scope, and yields whether `check` had something to compare."""
+    """Checks each case that is in scope, and yields whether `check` had something to compare.
+
+    A few ops take minutes in the interpreter. So once one case is compared, the time is limited.
+    """
+    deadline, has_compared = process_time() + (60 if FULL else 2), False
     for arguments in cases:
+        if has_compared and process_time() > deadline:
+            return
         try:
-            yield check(info, arguments)
+            has_compared |= bool(compared := check(info, arguments))
+            yield compared
         except OutOfScope:
             continue
         except (Exception, pytest.fail.Exception) as error:
@@ -201,6 +209,7 @@ def test_an_op_that_both_libraries_refuse_is_not_compared():
     assert list(comparisons(check_values, OFFERED["add"], [clashing, meta])) == [False]
 
 
+@pytest.mark.slow(period=4)
 @pytest.mark.mostly_interpreted(period=None)
 def test_the_manual_has_the_count_and_every_difference():
     """A name counts once a sample's values have agreed here. `count.py` tries all samples."""

@@ -239,7 +239,9 @@ def test_a_transform_agrees(name):
         (NotImplementedError, lambda D, t: D.kl_divergence(D.Normal(0, 1), D.Poisson(1.0))),
     ],
 )
-def test_bad_arguments_raise(library, error, call):
+def test_bad_arguments_raise(library, error, call, monkeypatch):
+    # `torch.compile` turns the checks off for the whole process.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     with pytest.raises(error):
         call(library.distributions, library.tensor)
 

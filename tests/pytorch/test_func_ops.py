@@ -31,7 +31,8 @@ OPEN_RESULTS = (*differences.SIGNS, *differences.ONE_TRIANGLE)
 
 def is_compared(label):
     name = OFFERED[label].name
-    return database.is_counted(name) and name not in (*UNBATCHABLE, *OPEN_RESULTS)
+    is_plain = database.is_determined(name) and not name.startswith(("_", "as_strided"))
+    return is_plain and name not in (*UNBATCHABLE, *OPEN_RESULTS)
 
 
 def has_tangents(label):
