@@ -15,8 +15,8 @@ from tests.support import FULL, some
 
 pytestmark = pytest.mark.mostly_interpreted(full_period=4)
 WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
-# The database says that PyTorch can differentiate this twice, but it raises.
-ONCE = ("nn.functional.ctc_loss",)
+# The database says that PyTorch can differentiate these twice, but it raises or gives zeros.
+ONCE = ("nn.functional.ctc_loss", "nn.functional.linear_cross_entropy/chunked")
 
 
 def assert_close(actual, expected, exact=None):
@@ -108,7 +108,9 @@ def gradients(library, info, function, arguments):
     results, found = comparable(info.name, call(function, arguments), arguments), []
     for twice in (
         (True, False)
-        if info.supports_gradgrad and info.name not in (*differences.ONE_TRIANGLE, *ONCE)
+        if info.supports_gradgrad
+        and info.name not in differences.ONE_TRIANGLE
+        and not database.label(info).startswith(ONCE)
         else (False,)
     ):
         loss, results = database.weighted_sum(library, results), [None] * len(inputs)

@@ -25,8 +25,11 @@ UNBATCHABLE = {
     *"allclose argwhere bincount equal histogram histogramdd item masked_select nonzero".split(),
     *"unique unique_consecutive linalg.lstsq tensor_split repeat_interleave resize_".split(),
     *"resize_as_ histc linspace logspace".split(),
+    "native_group_norm",  # It takes only dense input, and the examples here have gaps.
 }
-OPEN_RESULTS = (*differences.SIGNS, *differences.ONE_TRIANGLE)
+OPEN_RESULTS = (*differences.SIGNS, *differences.ONE_TRIANGLE, "linalg.eig", "linalg.eigvals")
+# In float64, SciPy agrees with ours, and PyTorch's are good to only seven digits.
+OPEN_RESULTS += tuple(f"special.bessel_{x}" for x in ("j0", "j1", "y0", "y1"))
 
 
 def is_compared(label):
@@ -69,7 +72,10 @@ def function_of(function, arguments, chosen):
 
 
 def float_results(function):
-    return lambda *tensors: [x for x in function(*tensors) if is_float(x)]
+    def parts(x):
+        return (x.real, x.imag) if x.is_complex() else (x,) * is_float(x)
+
+    return lambda *tensors: [part for x in function(*tensors) for part in parts(x)]
 
 
 def with_gradients(library, function):
