@@ -25,7 +25,7 @@ UNBATCHABLE = {
     *"allclose argwhere bincount equal histogram histogramdd item masked_select nonzero".split(),
     *"unique unique_consecutive linalg.lstsq tensor_split repeat_interleave resize_".split(),
     *"resize_as_ histc linspace logspace".split(),
-    "native_group_norm",  # It takes only dense input, and the examples here have gaps.
+    *("native_group_norm", "view_as_complex"),  # They take dense input, and ours has gaps.
 }
 OPEN_RESULTS = (*differences.SIGNS, *differences.ONE_TRIANGLE, "linalg.eig", "linalg.eigvals")
 # In float64, SciPy agrees with ours, and PyTorch's are good to only seven digits.
