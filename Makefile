@@ -75,7 +75,7 @@ stubs: .venv/has-lint .venv/has-peers
 	$(BIN)/python scripts/list_missing_names.py
 
 docs: .venv/has-docs .venv/has-vision .venv/has-distributed
-	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+	$(BIN)/sphinx-build --jobs auto --quiet --fresh-env --fail-on-warning docs build/docs
 
 FOR_BENCHMARKS := .venv/has-peers .venv/has-models .venv/has-bench .venv/has-distributed
 

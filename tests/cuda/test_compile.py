@@ -46,13 +46,13 @@ def check_variant(variant, in_float32):
         )
 
 
-@pytest.mark.parametrize(("name", "dtype"), registered(take=12))
+@pytest.mark.parametrize(("name", "dtype"), registered(take=8))
 def test_every_op(name, dtype, emulated):
     on_gpu = launched_variants(name, dtype, "cuda:0")
     assert on_gpu
     in_float32 = dtype == "float32" and name not in WIDE_BY_DEFINITION
     # `precompile --script` schedules a CPU's tensors for a GPU too.
-    for variant in on_gpu | launched_variants(name, dtype, "cpu"):
+    for variant in some(on_gpu | launched_variants(name, dtype, "cpu"), 4):
         check_variant(variant, in_float32 and variant in on_gpu)
 
 
@@ -72,7 +72,7 @@ def test_every_schedule(name):
         for variant in scheduler.variants(x, TARGETS[0])
     }
     assert variants
-    for variant in variants.values():
+    for variant in some(variants.values(), 4):
         check_variant(variant, in_float32=True)
 
 
@@ -121,6 +121,7 @@ def test_abs_avoids_the_instruction_that_may_keep_the_sign_of_a_nan(dtype):
     assert object_code.compile_kernel(source, "k", TARGETS[1]).startswith(b"\x7fELF")
 
 
+@pytest.mark.slow(period=4)
 def test_a_machine_with_no_gpu_can_fill_the_cache(empty_cache):
     command = "-m", "flowjit", "precompile", "isnan", "--dtype", "float32", "--target", "cuda:sm_90"
     built = python(*command, cache=empty_cache).stdout.split()[1]

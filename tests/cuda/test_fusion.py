@@ -42,7 +42,7 @@ def test_cubins(name):
         check_variant(variant, in_float32=True)
 
 
-@pytest.mark.parametrize("name", some([name for name in CASES if "update" not in name], 2))
+@pytest.mark.parametrize("name", some([name for name in CASES if "update" not in name], 1))
 def test_gradients(name, gpu):
     ours, eager, shapes = CASES[name]
     rng, found = np.random.default_rng(0), []

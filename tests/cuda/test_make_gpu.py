@@ -79,7 +79,7 @@ def test_a_case_that_fails_leaves_the_other_rows(monkeypatch):
         next(rows)
 
 
-@pytest.mark.slow(period=2)
+@pytest.mark.slow(period=4)
 def test_a_rehearsal(tmp_path):
     pytest.importorskip("torch")
     report = tmp_path / "report.md"

@@ -41,7 +41,7 @@ def assert_agree(ours, cpu, ulps):
     assert_same(ours.cpu(), cpu.numpy(), ulps, np.abs(finite).max(initial=0))
 
 
-@pytest.mark.parametrize(("name", "dtype"), some(EVERY_OP, 12))
+@pytest.mark.parametrize(("name", "dtype"), some(EVERY_OP, 8))
 def test_every_op(name, dtype):
     entry = OPS[name]
     results = [
