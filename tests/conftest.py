@@ -11,7 +11,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import flowjit as flow
+from flowjit.core import function_modes
 from flowjit.core.op import forget_plans
+from flowjit.ops import subclasses
 from flowjit.runtime import settings as runtime_settings
 from tests import guards, shards
 from tests.interpreted import interpreting
@@ -92,6 +94,17 @@ def pytest_terminal_summary(terminalreporter):
 def _period(period=16, full_period=1):
     """None is for a test that is never compiled, and 1 for one that always is."""
     return period if period in (None, 1) else by_tier(None, period, full_period)
+
+
+@pytest.fixture(autouse=True)
+def _without_earlier_function_modes(request):
+    """Autocast or a subclass redirects every op for good, which would hide the usual path."""
+    for public in function_modes._ops if function_modes._modes else ():
+        body = public.__kwdefaults__["_dispatch"].args[-1]
+        public.__code__, public.__kwdefaults__ = body.__code__, body.__kwdefaults__
+    function_modes._modes.clear()
+    if any(x.__module__ == request.module.__name__ for x in subclasses._subclasses):
+        function_modes.add_mode(subclasses._mode)
 
 
 @pytest.fixture(autouse=True)

@@ -33,7 +33,7 @@ def test_a_composite_gets_its_forms(names):
         "method": ["double_up", "double_up_", "twice", "twice_"],
         "special": ["doubled"],
     }
-    x, out = registry.Tensor([1.0, 3.0]), flow.empty(2)
+    x, out = registry.Tensor([1.0, 3.0]), registry.Tensor(2)
     assert x.twice(out=out) is out and out.tolist() == [2, 6]
     assert x.twice_() is x and x.tolist() == [2, 6]
     assert not registry.OPS
