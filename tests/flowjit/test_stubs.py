@@ -48,6 +48,7 @@ def takes(function, keyword):
         ("functional", flow.nn.functional),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*dim is not given")
 def test_a_stub_has_the_keywords_that_work(name, owner):
     (text,) = (text for path, text in STUBS.items() if path.stem == name)
     declared = {}
