@@ -41,7 +41,8 @@ def clip_grad_norm_(
     grads, order = _gradients("clip_grad_norm_", parameters), float(norm_type)
     if not grads:
         return zeros(())
-    is_one_plan = not (error_if_nonfinite or any(x._layout.dtype.is_complex for x in grads))
+    dtypes = {x._layout.dtype for x in grads}
+    is_one_plan = not (error_if_nonfinite or any(x.is_complex for x in dtypes))
     if is_one_plan and (norm := clip_by_norm(grads, float(max_norm), order)) is not None:
         return norm
     norm = get_total_norm(grads, order, error_if_nonfinite)
