@@ -9,7 +9,7 @@ export FLOWJIT_TEST_SEED ?= 0
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test-quick test test-peers test-cuda test-full soak lint stubs docs bench bench-quick
-.PHONY: tools gpu gpu-rehearsal gpu-sanitize
+.PHONY: tools test-vision gpu gpu-rehearsal gpu-sanitize
 
 # A marker for each set of extras, so that a target installs only what it needs, and only once.
 .venv/has-%: setup.cfg pyproject.toml
@@ -44,6 +44,9 @@ test-peers: $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-lint tools
 
 test-cuda: $(FOR_TESTS) .venv/has-cuda
 	$(PYTEST) tests/cuda
+
+test-vision: $(FOR_TESTS) .venv/vision/ready
+	$(PYTEST) tests/pytorch/torchvision_comparison.py
 
 # A shard that passes leaves a file in $(PASSED). It runs again once a source file is newer.
 SHARDS = $(shell $(PYTHON) tests/shards.py)

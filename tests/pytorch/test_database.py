@@ -144,6 +144,8 @@ def comparisons(check, info, cases):
     for arguments in cases:
         if has_compared and process_time() > deadline:
             return
+        if not FULL and info.name == "grid_sampler_3d" and arguments[0][0].numel() > 10_000:
+            continue  # Each of these alone takes minutes.
         try:
             has_compared |= bool(compared := check(info, arguments))
             yield compared

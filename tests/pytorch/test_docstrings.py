@@ -11,6 +11,7 @@ OUR_OWN = {"compile", "dump", "op", "vision.transforms.Compose", "nn.utils.quant
 OUR_OWN |= {"export.export", "export.save", "export.Dim"}  # PyTorch takes no function.
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # PyTorch's first `jvp` uses it.
 @pytest.mark.parametrize("name", sorted(EXAMPLES.keys() - OUR_OWN))
 def test_in_pytorch(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -41,6 +41,7 @@ def is_compared(label):
 def has_tangents(label):
     """Finite differences show that PyTorch's forward mode is wrong or inexact for these two."""
     is_right = label not in ("triangular_solve", "logcumsumexp")
+    is_right &= "max_unpool" not in label  # With repeated indices, ours sums their tangents.
     return is_compared(label) and OFFERED[label].supports_forward_ad and is_right
 
 
@@ -147,6 +148,8 @@ def cases(label, take, requires_grad=False):
 
     def suits(arguments):
         floats = [x for x in leaves(arguments) if is_float(x)]
+        if label == "grid_sampler_3d" and floats[0].numel() > 10_000:
+            return False  # It would take minutes.
         return floats and all(x.numel() and x.isfinite().all() for x in floats)
 
     info = OFFERED[label]

@@ -1,4 +1,4 @@
-"""Transforms and grids against torchvision, where `make .venv/vision/ready` has installed it."""
+"""Transforms and grids against torchvision. It needs 5 GB, so only `make test-vision` runs it."""
 
 import pickle
 import subprocess
@@ -13,11 +13,7 @@ from tests import vision_cases
 
 PYTHON = Path(sys.prefix, "vision", "bin", "python")
 
-pytestmark = [
-    pytest.mark.skipif(not PYTHON.exists(), reason="torchvision is not installed"),
-    pytest.mark.mostly_interpreted(period=None),
-    pytest.mark.slow(period=32),  # Importing torchvision takes seconds.
-]
+pytestmark = pytest.mark.mostly_interpreted(period=None)
 
 
 @pytest.fixture(scope="module")
