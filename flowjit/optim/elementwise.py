@@ -14,7 +14,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F32, F64
 from flowjit.ops.creation import full_like, zeros_like
 from flowjit.ops.nn.optimizer_updates import SCALARS, UPDATES, Rule, Run
-from flowjit.ops.shape.complex_views import view_as_real
+from flowjit.ops.shape.complex_views import as_reals
 from flowjit.optim.optimizer import Closure, Group, Optimizer, require_not_negative
 from flowjit.runtime.array import READ_ONLY, Layout
 from flowjit.runtime.interrupts import interrupts_deferred
@@ -136,7 +136,7 @@ class ElementwiseOptimizer(Optimizer):
             for k in range(start, stop, 2 + len(rule.state)):
                 tensors[k + 1] = self._fitted("gradient", tensors[k + 1], tensors[k])
         # As in PyTorch, the two parts of a complex number are updated as two parameters.
-        tensors = [view_as_real(x.detach()) if x.is_complex() else x for x in tensors]
+        tensors = as_reals(tensors)
         # A signal handler that saves or exits must find the parameters and the state in step.
         with interrupts_deferred():
             UPDATES.run(type(self).__name__, runs, *tensors, *numbers)

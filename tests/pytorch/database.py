@@ -55,8 +55,7 @@ def label(info):
     return info.name + f"/{info.variant_test_name}" * bool(info.variant_test_name)
 
 
-# The first two say only that they are out of scope. The last is no public function of PyTorch.
-_REFUSED = ("to_sparse", "chalf", "slice")
+_REFUSED = ("slice",)  # It is no public function of PyTorch.
 # One is only for complex numbers, and the other only for CUDA.
 _WITHOUT_SAMPLES = ("nn.functional.silu/complex", "nn.functional.batch_norm/without_cudnn")
 OFFERED = {

@@ -11,7 +11,7 @@ from flowjit.ops.creation import zeros
 from flowjit.ops.nn.gradients import clamp_each, clip_by_norm, scale_to_norm
 from flowjit.ops.reduce.norm import vector_norm
 from flowjit.ops.shape.cat_split import stack
-from flowjit.ops.shape.complex_views import view_as_real
+from flowjit.ops.shape.complex_views import as_reals
 
 Parameters = Tensor | Iterable[Tensor]
 
@@ -24,10 +24,6 @@ def _gradients(op: str, parameters: Parameters) -> list[Tensor]:
         for x in listed:
             arguments.tensor(op, "each of parameters", x)
         raise
-
-
-def _as_reals(grads: list[Tensor]) -> list[Tensor]:
-    return [view_as_real(x.detach()) if x.is_complex() else x for x in grads]
 
 
 def clip_grad_norm_(
@@ -46,7 +42,7 @@ def clip_grad_norm_(
     if is_one_plan and (norm := clip_by_norm(grads, float(max_norm), order)) is not None:
         return norm
     norm = get_total_norm(grads, order, error_if_nonfinite)
-    scale_to_norm(_as_reals(grads), norm, float(max_norm))
+    scale_to_norm(as_reals(grads), norm, float(max_norm))
     return norm
 
 
@@ -82,4 +78,4 @@ def clip_grads_with_norm_(
 ) -> None:
     """`clip_grad_norm_`, for gradients whose norm is known."""
     if grads := _gradients("clip_grads_with_norm_", parameters):
-        scale_to_norm(_as_reals(grads), total_norm.detach(), float(max_norm))
+        scale_to_norm(as_reals(grads), total_norm.detach(), float(max_norm))

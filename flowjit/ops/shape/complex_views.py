@@ -94,3 +94,8 @@ def _set_imag(self: Tensor, value: Operand) -> None:
 
 
 add_methods(real=property(real, _set_real), imag=property(imag, _set_imag))
+
+
+def as_reals(tensors: list[Tensor]) -> list[Tensor]:
+    """Each complex tensor as a real view with no history, for an update in place."""
+    return [view_as_real(x.detach()) if x.is_complex() else x for x in tensors]
