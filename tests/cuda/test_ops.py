@@ -181,7 +181,7 @@ def test_long_sorts_are_stable(dtype):
     """The greatest values tie with what fills up the last tile or chunk."""
     array = support.values(np.random.default_rng(support.SEED), (2, 17_001), dtype)
     array[0, 5:] = np.nan if dtype in FLOATS else np.iinfo(dtype).max
-    array[1, ::3] = array[1, ::3] // 4
+    array[1, ::3] = np.sign(array[1, ::3])
     x, order = flow.tensor(array, device="cuda"), np.argsort(array, kind="stable")
     assert_same(x.topk(100, largest=False).indices.cpu(), order[:, :100])
     assert_same(x[:, :4500].argsort().cpu(), np.argsort(array[:, :4500], kind="stable"))
