@@ -3,9 +3,10 @@
 import os
 import sys
 from collections.abc import Callable, Iterable
-from dis import opmap
+from dis import opname
 from functools import cache
-from typing import NoReturn
+from importlib import import_module
+from types import ModuleType
 
 BACK_END = (
     "To speed up such code, run it with PyTorch, and use torch.compile(model, backend='flowjit')"
@@ -64,41 +65,31 @@ class _Message:
         return str, (str(self),)
 
 
+def caller_instruction(package: str) -> str:
+    """The bytecode instruction that called into `package`, two or more frames above this call."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == package:
+        frame = frame.f_back
+    return opname[frame.f_code.co_code[frame.f_lasti]]
+
+
 def missing(owner: str, name: str, known: Callable[[], Iterable[str]]) -> Exception:
     """In `from module import name`, Python would replace the message of an AttributeError."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "flowjit":
-        frame = frame.f_back
-    is_import = frame.f_code.co_code[frame.f_lasti] == opmap["IMPORT_FROM"]
     message = _Message(owner, name, known)
-    if is_import and f"{owner}.{name}" not in sys.modules and frame is not sys._getframe(1):
+    if caller_instruction("flowjit") == "IMPORT_FROM" and f"{owner}.{name}" not in sys.modules:
         return ImportError(str(message), name=owner)
     return AttributeError(message)
 
 
-def module_getattr(module: str) -> Callable[[str], NoReturn]:
-    def __getattr__(name: str) -> NoReturn:
-        raise missing(module, name, lambda: dir(sys.modules[module]))
+def module_getattr(module: str, *submodules: str) -> Callable[[str], ModuleType]:
+    """The `__getattr__` of a public module. It imports each of `submodules` at its first use."""
+
+    def __getattr__(name: str) -> ModuleType:
+        if name in submodules:
+            return import_module(f"{module}.{name}")
+        raise missing(module, name, lambda: {*dir(sys.modules[module]), *submodules})
 
     return __getattr__
-
-
-class _MissingAttribute:
-    """A `__getattr__` in its place would slow every attribute read."""
-
-    __slots__ = ("name",)
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __get__(self, instance: object, owner: type) -> NoReturn:
-        path = "flowjit.Tensor"
-        raise missing(path, self.name, lambda: set(dir(owner)) - lacked(path))
-
-
-def explain_attributes(tensor: type) -> None:
-    for name in lacked("flowjit.Tensor").difference(dir(tensor)):
-        setattr(tensor, name, _MissingAttribute(name))
 
 
 def missing_module(own: str, written: str) -> ModuleNotFoundError:

@@ -16,7 +16,6 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from dis import opmap
 from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -24,7 +23,7 @@ from operator import attrgetter
 from types import FunctionType, ModuleType
 from typing import Any
 
-from flowjit._missing import lacked, missing, missing_module, module_getattr
+from flowjit._missing import caller_instruction, lacked, missing, missing_module, module_getattr
 from flowjit.core import device as devices
 from flowjit.core import host
 from flowjit.core.tensor import Tensor, rebind
@@ -132,21 +131,13 @@ def _patch_old_modules() -> None:
             members["__getattr__"] = partial(_find_moved, name)
 
 
-def _is_import_statement() -> bool:
-    """Whether the import in progress comes from a statement. `pickle` makes a call."""
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
-        frame = frame.f_back
-    return frame.f_code.co_code[frame.f_lasti] == opmap["IMPORT_NAME"]
-
-
 class _StubFinder:
     """It is last on `sys.meta_path`, so Python asks it only for modules that do not exist."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if not name.startswith("flowjit."):
             return None
-        if _is_import_statement():
+        if caller_instruction("importlib") == "IMPORT_NAME":  # `pickle` makes a call instead.
             owner, _, own = name.rpartition(".")
             if own in lacked(owner):
                 raise missing_module(name, name)

@@ -1,22 +1,11 @@
 """Linear algebra, as in `torch.linalg`."""
 
-from flowjit._missing import missing as _missing
 from flowjit._pickling import publish as _publish
 from flowjit.core.errors import LinAlgError
 from flowjit.core.registry import export as _export
-from flowjit.ops import load as _load
+from flowjit.ops import lazy_hooks as _lazy_hooks
 
 __all__ = ["LinAlgError", *_export("linalg", globals())]
-
-
-def __getattr__(name: str) -> object:
-    if name in __all__:
-        return _load("linalg", name)
-    raise _missing(__name__, name, __dir__)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
-
+__getattr__, __dir__ = _lazy_hooks("linalg")
 
 _publish(__name__)

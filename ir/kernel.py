@@ -213,6 +213,8 @@ class OpName(str):
 
 @dataclass(frozen=True)
 class Kernel:
+    """A `body` that runs at each point of `axes`, and touches memory only through `accesses`."""
+
     axes: tuple[Axis, ...]
     accesses: tuple[Access, ...]
     scalars: tuple[ScalarInput | Number, ...]
@@ -311,6 +313,8 @@ class Memory(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
+    """Kernels in the order in which they run, and the buffers that they use."""
+
     buffers: tuple[Memory, ...]
     steps: tuple[Kernel | RoutineKernel | TileLoop, ...]
 

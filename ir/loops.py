@@ -33,6 +33,8 @@ class Buffer(NamedTuple):
 
 @dataclass(frozen=True)
 class Assign:
+    """Defines `variable`, or gives it a new value."""
+
     variable: Expr
     value: Expr
 
@@ -98,6 +100,8 @@ class Transpose:
 
 @dataclass(frozen=True)
 class Allocate:
+    """Defines `buffer` as `length` elements of uninitialised memory in its space."""
+
     buffer: Buffer
     length: Expr
 
@@ -112,6 +116,8 @@ class View:
 
 @dataclass(frozen=True)
 class For:
+    """Runs `body` for each `variable` in `range(start, stop, step)`."""
+
     variable: Expr
     start: Expr
     stop: Expr
@@ -122,6 +128,8 @@ class For:
 
 @dataclass(frozen=True)
 class If:
+    """Runs `then` where `condition` holds, and `otherwise` elsewhere."""
+
     condition: Expr
     then: Block
     otherwise: Block = ()

@@ -154,6 +154,8 @@ Statement: TypeAlias = Call | Empty | Check | Draw | LibraryCall
 
 @dataclass(frozen=True, eq=False)
 class Module:
+    """A whole program, whose statements run in order."""
+
     name: str
     inputs: tuple[Variable | NumberInput, ...]
     parameters: tuple[Variable, ...]  # The tensors that come with the program.

@@ -1,9 +1,8 @@
 """Automatic differentiation, as in `torch.autograd`."""
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from flowjit._missing import module_getattr
+from flowjit._missing import module_getattr as _module_getattr
 from flowjit._pickling import publish as _publish
 from flowjit.autograd import views  # noqa: F401  (It sets the rules of views.)
 from flowjit.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
@@ -30,11 +29,10 @@ __all__ = [
     "set_grad_enabled",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    """`functional` is imported at its first use, since start-up time counts."""
-    is_lazy = name == "functional"
-    return import_module(f"{__name__}.{name}") if is_lazy else module_getattr(__name__)(name)
+if _TYPE_CHECKING:
+    from flowjit.autograd import functional
+else:
+    __getattr__ = _module_getattr(__name__, "functional")
 
 
 _publish(__name__)

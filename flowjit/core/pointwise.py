@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from inspect import signature
 from typing import Any, Literal, Protocol, TypeAlias, cast
 
 import numpy as np
@@ -72,7 +71,8 @@ def _nonzero(op: str, divisor: Value) -> Check:
 
 def pointwise(name: str, body: Body, rules: TypeRules, **gradients: Any) -> Op:
     """Makes the op. `gradients` has a VJP rule for each parameter of `body` that has one."""
-    names = list(signature(body).parameters) if gradients else []
+    # `inspect.signature` would slow the import.
+    names = list(body.__code__.co_varnames[: body.__code__.co_argcount]) if gradients else []
     vjp = Vjp(names, on_complex=rules.on_complex, **gradients) if gradients else NO_GRADIENT
 
     def define(*operands: Value) -> Graph:

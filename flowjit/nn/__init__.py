@@ -1,9 +1,8 @@
 """Neural networks, as in `torch.nn`."""
 
-from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from flowjit._missing import missing as _missing
+from flowjit._missing import module_getattr as _module_getattr
 from flowjit._pickling import publish as _publish
 from flowjit.nn import functional, init, parameter, utils
 from flowjit.nn.modules.activation import *
@@ -55,11 +54,8 @@ else:
         if isinstance(x, type) and issubclass(x, Module) and x is not CompiledModule
     )
 
-    def __getattr__(name: str) -> object:
-        """`parallel` is imported late: `distributed` installs hooks meant for MPI jobs."""
-        if name in ("attention", "common_types", "parallel"):
-            return _import_module(f"flowjit.nn.{name}")
-        raise _missing(__name__, name, lambda: __all__)
+    # `parallel` imports `distributed`, which installs hooks that are meant for MPI jobs.
+    __getattr__ = _module_getattr(__name__, "attention", "common_types", "parallel")
 
 
 _publish(

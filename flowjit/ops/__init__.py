@@ -4,12 +4,12 @@ The files in `_LAZY` are imported at the first use of one of their names, since 
 counts. `make stubs` writes those names to `lazy_names.py`.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
 
-from flowjit._missing import explain_attributes
+from flowjit._missing import lacked, missing
 from flowjit._pickling import publish
 from flowjit.core.registry import EXPORTED, LIBRARY_CALLS, NAMESPACES, OPS, Table
 from flowjit.core.tensor import Tensor
@@ -27,6 +27,7 @@ pointwise.series pointwise.special pointwise.trigonometry
 reduce.statistics
 shape.resize shape.view_copies
 """
+_TENSOR = "flowjit.Tensor"
 # What `lazy_names.py` covers. `nn.functional` imports all of its ops at once.
 TABLES: dict[str, Table[Any]] = {
     **{form: table for form, table in NAMESPACES.items() if form != "functional"},
@@ -47,7 +48,10 @@ def import_all(package: str, skipped: Collection[str] = ()) -> None:
 
 
 class _LazyMethod:
-    """Stands for a method until its first use. A `__getattr__` would slow every attribute read."""
+    """Stands for a method that is not imported yet, or for one that only PyTorch has.
+
+    A `__getattr__` on `Tensor` would slow every attribute read.
+    """
 
     __slots__ = ("name",)
 
@@ -55,6 +59,8 @@ class _LazyMethod:
         self.name = name
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if self.name not in NAMESPACES["method"]:
+            raise missing(_TENSOR, self.name, lambda: set(dir(owner)) - lacked(_TENSOR))
         return load("method", self.name).__get__(instance, owner)
 
 
@@ -72,15 +78,29 @@ def load(form: str, name: str) -> Any:
     return member
 
 
+def lazy_hooks(form: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """The `__getattr__` and `__dir__` of the module that has exported the ops of `form`."""
+    namespace, table = EXPORTED[form], NAMESPACES[form]
+
+    def __getattr__(name: str) -> Any:
+        if name in table:
+            return load(form, name)
+        raise missing(namespace["__name__"], name, __dir__)
+
+    def __dir__() -> list[str]:
+        return sorted({*namespace, *table})
+
+    return __getattr__, __dir__
+
+
 def _list_lazy_names() -> None:
     for line in LINES.splitlines():
         if line.startswith(__name__):
             module, form, *names = line.split()
             TABLES[form].lazy.update(dict.fromkeys(names, module))
-    for name in NAMESPACES["method"].lazy:
+    for name in (*lacked(_TENSOR).difference(dir(Tensor)), *NAMESPACES["method"].lazy):
         setattr(Tensor, name, _LazyMethod(name))
 
 
-explain_attributes(Tensor)
 _list_lazy_names()
 import_all(__name__, {f"{__name__}.{name}" for name in _LAZY.split()})

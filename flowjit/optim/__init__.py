@@ -1,10 +1,9 @@
 """Optimisers, as in `torch.optim`."""
 
 import sys as _sys
-from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from flowjit._missing import missing as _missing
+from flowjit._missing import module_getattr as _module_getattr
 from flowjit._pickling import publish as _publish
 from flowjit.optim import adam as _adam
 from flowjit.optim import lr_scheduler
@@ -32,11 +31,7 @@ _sys.modules.update({f"{__name__}.{x}": _adam for x in ("adamax", "adamw", "nada
 if _TYPE_CHECKING:
     from flowjit.optim import swa_utils
 else:
-
-    def __getattr__(name: str) -> object:
-        if name == "swa_utils":  # It needs `nn`.
-            return _import_module(f"{__name__}.{name}")
-        raise _missing(__name__, name, lambda: __all__)
+    __getattr__ = _module_getattr(__name__, "swa_utils")  # It needs `nn`.
 
 
 _publish(__name__)

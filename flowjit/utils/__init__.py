@@ -1,9 +1,8 @@
 """As in `torch.utils`."""
 
-from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from flowjit._missing import missing as _missing
+from flowjit._missing import module_getattr as _module_getattr
 from flowjit.utils import data
 
 __all__ = ["checkpoint", "data"]
@@ -11,8 +10,4 @@ __all__ = ["checkpoint", "data"]
 if _TYPE_CHECKING:
     from flowjit.utils import checkpoint
 else:
-
-    def __getattr__(name: str) -> object:
-        if name == "checkpoint":
-            return _import_module(f"{__name__}.{name}")
-        raise _missing(__name__, name, lambda: __all__)
+    __getattr__ = _module_getattr(__name__, "checkpoint")

@@ -124,6 +124,8 @@ def _inverse_permutation(value: Value) -> Index | None:
 
 @dataclass
 class KernelBuilder:
+    """Builds the kernel that computes `value`. It reads the values in `stored` from memory."""
+
     value: Value
     stored: set[Value]
     may_reduce: bool = False
