@@ -1,11 +1,12 @@
 """`gradcheck` and `gradgradcheck`, which compare gradients with finite differences."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from flowjit.autograd.api import grad
 from flowjit.core.autograd_graph import requires_grad
@@ -14,6 +15,9 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F64
 from flowjit.ops.creation import tensor
 from flowjit.ops.shape.complex_views import view_as_real
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 class GradcheckError(RuntimeError):
@@ -106,7 +110,7 @@ def gradcheck(
     return not len(wrong)
 
 
-def _random_like(model: Tensor, rng: "np.random.Generator") -> Tensor:
+def _random_like(model: Tensor, rng: np.random.Generator) -> Tensor:
     values: Any = rng.uniform(-1, 1, model.shape)
     values = values + 1j * rng.uniform(-1, 1, model.shape) if model.is_complex() else values
     return tensor(values, dtype=model.dtype, device=model.device, requires_grad=True)

@@ -1,13 +1,14 @@
 """Converts between tensors and host data: Python numbers, nested lists and NumPy arrays."""
 
+from __future__ import annotations
+
 import ctypes
 from functools import reduce
 from operator import getitem
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from flowjit.core import arguments, promotion
 from flowjit.core.basic_ops import moved
@@ -24,6 +25,9 @@ from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.cuda.memory import BorrowedStorage
 from flowjit.runtime.storage import ForeignStorage, SharedStorage, loan, original
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _BY_NUMPY = {dtypes.to_numpy(dtype): dtype for dtype in dtypes.KNOWN if dtype is not BF16}
 _TYPE_STRINGS = {dtype: kind.str for kind, dtype in _BY_NUMPY.items()} | {BF16: "<u2"}

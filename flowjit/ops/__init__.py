@@ -4,9 +4,9 @@ The files in `_LAZY` are imported at the first use of one of their names, since 
 counts. `make stubs` writes those names to `lazy_names.py`.
 """
 
+import os
 from collections.abc import Callable, Collection
 from importlib import import_module
-from pkgutil import iter_modules
 from typing import Any
 
 from flowjit._missing import lacked, missing
@@ -38,13 +38,15 @@ TABLES: dict[str, Table[Any]] = {
 
 def import_all(package: str, skipped: Collection[str] = ()) -> None:
     """Imports every file under `package`, so that a new one needs no mention anywhere else."""
-    for module in iter_modules(import_module(package).__path__, f"{package}."):
-        if module.name in skipped:
+    folder = import_module(package).__path__[0]
+    for file in sorted(os.listdir(folder)):  # `pkgutil` would slow the import.
+        name = file.removesuffix(".py")
+        if not name.isidentifier() or name.startswith("__") or f"{package}.{name}" in skipped:
             continue
-        if module.ispkg:
-            import_all(module.name, skipped)
-        else:
-            import_module(module.name)
+        if name != file:
+            import_module(f"{package}.{name}")
+        elif os.path.isfile(os.path.join(folder, name, "__init__.py")):
+            import_all(f"{package}.{name}", skipped)
 
 
 class _LazyMethod:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
 from flowjit.core import device as devices
 from flowjit.core import host
@@ -19,6 +18,9 @@ from flowjit.ops.interop.shared_storage import StorageCopy, View
 from flowjit.ops.parameter import Parameter
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.storage import Storage, original
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def is_internal(name: str) -> bool:

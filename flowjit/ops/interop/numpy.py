@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from flowjit.core import arguments, host
 from flowjit.core.errors import InvalidError
@@ -15,6 +14,9 @@ from flowjit.core.tensor import Number, Tensor
 from flowjit.core.transfer import only_element
 from flowjit.ir.dtypes import F64
 from flowjit.ops.interop.dlpack import from_dlpack
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 @public("function")

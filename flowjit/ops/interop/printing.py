@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from flowjit.core import host, promotion
 from flowjit.core.batching import physical
@@ -16,6 +15,9 @@ from flowjit.core.composite import composite, require_choice
 from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor, has_values
 from flowjit.ir.dtypes import BOOL, I64, complex_type
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _PREFIX = "tensor("
 

@@ -15,10 +15,9 @@ import sys
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from flowjit.core import host
 from flowjit.core.tensor import Tensor, allocated, wrap
@@ -27,6 +26,9 @@ from flowjit.ir.dtypes import BOOL, U8, DType
 from flowjit.runtime.array import Layout
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.storage import Storage
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _WIDEST_ELEMENT = 16
 
