@@ -66,17 +66,13 @@ class GridBuilder(BodyBuilder):
         return loops.Function(buffers, self.scalars, self.finish(), sizes, THREADS, min_blocks)
 
     def final_values(self, point: Point, known: Known) -> Known:
-        """Turns a masked vector store into a blend, so the old value loads alongside the mask."""
-        old = {
-            store: self.evaluate([old_value(store)], point, known)[0]
-            for store in self.body.stores
-            if store.mask is not None and point.lanes > 1 and point.count is None
-        }
+        """Turns a store under a vector of masks into a blend, so the old value loads with them."""
         values = dict(super().final_values(point, known))
-        for store, kept in old.items():
-            assert store.mask is not None
-            blended = scalar.select(values[store.mask], values[store.value], kept)
-            values[store.value] = self.let(blended)
+        for store in self.body.stores if point.count is None else ():
+            if store.mask in values and values[store.mask].lanes > 1:
+                (kept,) = self.evaluate([old_value(store)], point, known)
+                blended = scalar.select(values[store.mask], values[store.value], kept)
+                values[store.value] = self.let(blended)
         return values
 
     def store(self, buffer: loops.Buffer, at: Size, value: Operand, **lanes: Any) -> None:
@@ -178,9 +174,10 @@ def can_vectorize(
     context: ScheduleContext,
     peeled: int | None = None,
 ) -> bool:
-    """Whether each operand that is dense along the axis has its vectors at aligned addresses.
+    """Whether each operand is broadcast along the axis, or has its vectors at aligned addresses.
 
-    The vectors of a row begin at its start, or else where the operand `peeled` is aligned.
+    The vectors of a row begin at its start, or else where the operand `peeled` is aligned. An
+    operand with another stride coalesces only if neighbouring threads take neighbouring elements.
     """
     others = list(kernel.axes)
     others.remove(along)
@@ -191,7 +188,7 @@ def can_vectorize(
     shifts = [0] * (len(others) + 1) if peeled is None else jumps(peeled)
     for k, (known, stride) in enumerate(zip(static, along.strides, strict=True)):
         access = kernel.accesses[k]
-        if known not in (None, stride):
+        if known not in (None, stride) or (access.buffer is not None and stride not in (0, 1)):
             return False
         apart = [x - y for x, y in zip(jumps(k), shifts, strict=True)]
         apart += [access.index_stride, access.tile_stride]

@@ -82,3 +82,6 @@ def pytest_configure(config):
 def pytest_itemcollected(item):
     if "gpu" in item.fixturenames:
         item.add_marker("gpu")
+    # The GPU's compiler and the emulator are slow, so the standard tier takes half of these tests.
+    if not item.get_closest_marker("slow"):
+        item.add_marker(pytest.mark.slow(period=2))

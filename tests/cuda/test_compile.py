@@ -10,6 +10,7 @@ from flowjit.compiler.fake_mode import FakeMode
 from flowjit.core.modes import dispatch_mode
 from flowjit.core.registry import OPS
 from flowjit.ir import dtypes
+from flowjit.ir.kernel import RoutineKernel
 from flowjit.lowering import scheduler
 from flowjit.lowering.numba.emit import emit
 from flowjit.lowering.target import find_target
@@ -29,9 +30,9 @@ def programs(name, dtype, device="cpu"):
     return [work.program() for work in dict.fromkeys(mode.log)]
 
 
-def launched_variants(name, dtype, device):
+def launches(name, dtype, device):
     schedules = (scheduler.schedule_program(p, TARGETS[0]) for p in programs(name, dtype, device))
-    return dict.fromkeys(launch.variant for _, launches in schedules for launch in launches)
+    return [launch for _, own in schedules for launch in own]
 
 
 @cache
@@ -48,12 +49,14 @@ def check_variant(variant, in_float32):
 
 @pytest.mark.parametrize(("name", "dtype"), registered(take=8))
 def test_every_op(name, dtype, emulated):
-    on_gpu = launched_variants(name, dtype, "cuda:0")
+    on_gpu = launches(name, dtype, "cuda:0")
     assert on_gpu
+    # An optimiser corrects for its step count in float64, as PyTorch does, but in one element.
+    large = {x.variant for x in on_gpu if isinstance(x.kernel, RoutineKernel) or x.kernel.axes}
     in_float32 = dtype == "float32" and name not in WIDE_BY_DEFINITION
     # `precompile --script` schedules a CPU's tensors for a GPU too.
-    for variant in some(on_gpu | launched_variants(name, dtype, "cpu"), 4):
-        check_variant(variant, in_float32 and variant in on_gpu)
+    for variant in some(dict.fromkeys(x.variant for x in on_gpu + launches(name, dtype, "cpu")), 4):
+        check_variant(variant, in_float32 and variant in large)
 
 
 def test_fake_samples_are_on_their_device():

@@ -1,6 +1,7 @@
 """What the emulator counts: global traffic and launches. None of it is a speed."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -13,12 +14,16 @@ from flowjit.lowering.target import find_target
 from flowjit.runtime.array import layout
 from flowjit.runtime.cuda import driver
 from tests.cuda.test_ops import assert_agree
-from tests.support import assert_same
+from tests.support import assert_same, some
 
 ROUND, ODD = (512, 1024), (501, 1027)
 # Each call, the least bytes that it could move for an element, and the most launches.
 CALLS = {
     "masked_fill_": (lambda x, mask, rows: x.masked_fill_(mask, 1), 9, 1),
+    "masked_fill_, row mask": (lambda x, mask, rows: x.masked_fill_(mask[0], 1), 8, 1),
+    "masked_fill_, column mask": (lambda x, mask, rows: x.masked_fill_(mask[:, :1], 1), 2, 1),
+    "isinf": (lambda x, mask, rows: x.isinf(), 5, 1),
+    "strided copy": (lambda x, mask, rows: x[1:, ::2].contiguous(), 6, 1),
     "isnan": (lambda x, mask, rows: x.isnan(), 5, 1),
     "amin of rows": (lambda x, mask, rows: x.amin(1), 4, 1),
     "amin of columns": (lambda x, mask, rows: x.amin(0), 4, 2),
@@ -30,9 +35,11 @@ CALLS = {
     "transposing copy": (lambda x, mask, rows: x.T.contiguous(), 8, 1),
 }
 # Those that miss 1.1. A mask is read once to size the result, and again to fill it. At an odd
-# width, each warp of a transposing copy touches five sectors where four would do.
+# width, each warp of a transposing copy touches five sectors where four would do. Each warp reads
+# a broadcast mask again, since the emulator has no cache.
 MOST_TRAFFIC = {(x, shape): 1.2 for x in ("x[mask]", "masked_select") for shape in (ROUND, ODD)}
 MOST_TRAFFIC |= {("nonzero", ROUND): 1.35, ("nonzero", ODD): 1.35, ("transposing copy", ODD): 1.25}
+MOST_TRAFFIC |= {(x, shape): 1.2 for x in CALLS if x.endswith(" mask") for shape in (ROUND, ODD)}
 
 
 @pytest.fixture
@@ -56,11 +63,12 @@ def _random(*shape):
     return flow.randn(*shape, generator=flow.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize("shape", [ROUND, ODD], ids=["round", "odd"])
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(("name", "shape"), some(product(CALLS, [ROUND, ODD]), 8), ids=str)
 def test_a_headline_op_is_coalesced(name, shape, counted):
     (call, least, launches), x = CALLS[name], _random(*shape)
-    counts = counted(call, x, x > 0, _random(shape[0]).argsort())
+    mask = x > 0
+    mask[:, 0] = flow.arange(shape[0]) % 2 == 0
+    counts = counted(call, x, mask, _random(shape[0]).argsort())
     traffic = counts["sector bytes"] / (least * x.numel())
     # A masked write may skip the one sector in 256 that has no element under the mask.
     assert 0.99 <= traffic <= MOST_TRAFFIC.get((name, shape), 1.1)

@@ -71,7 +71,7 @@ def resnet50_layers(batch):
 def test_the_convolutions_of_resnet50(batch, most, counts):
     """All three passes, with the copies that pad and the sums of split-K.
 
-    One image has too few tiles to fill the device, so it takes more of those sums.
+    One image takes small tiles to fill the device, and 7 × 7 or 14 × 14 pixels do not fill those.
     """
     instructions = multiply_adds = 0
     for (layer, shape), times in some(resnet50_layers(batch).items(), 3):

@@ -82,6 +82,11 @@ SCHEDULES = {
     "empty": (lambda x: [x + 1, x.sum(0), x.sum(1), x[x > 0]], 0, (0, 3)),
     "masked, dense": (_filled, 0, (4101,), (MASK, (4101,))),
     "masked, by row": (_filled, 0, (9, 72), (MASK, (72,))),
+    "masked, whole rows": (
+        lambda x, y, m: [_filled(x, m), _filled(y, m), _filled(x[:, 1:].clone(), m[0])],
+        0,
+        *[(9, 136), (9, 251), (MASK, (9, 1))],
+    ),
     "masked, through a view": (lambda x, m: _filled(x.T[::2], m), 0, (13, 21), (MASK, (11, 1))),
     "overlapping": (lambda x: _assigned(x, slice(1, None), x[:-1]), 0, (1500,)),
     "short rows": (lambda x: x.amin(1), 0, (300, 3)),
