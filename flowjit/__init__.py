@@ -8,6 +8,7 @@ from math import pi as pi
 from types import ModuleType as _ModuleType
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from flowjit import _platform  # noqa: F401  (It comes first, and refuses other platforms.)
 from flowjit import errors as errors
 from flowjit import return_types as return_types
 from flowjit._missing import missing as _missing

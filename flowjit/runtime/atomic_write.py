@@ -25,7 +25,7 @@ class _Permissions(NamedTuple):
 
 def _attribute_names(file: Path | int) -> list[str]:
     try:
-        return os.listxattr(file) if hasattr(os, "listxattr") else []
+        return os.listxattr(file)
     except OSError as error:
         if error.errno != errno.ENOTSUP:
             raise

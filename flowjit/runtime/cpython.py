@@ -1,14 +1,9 @@
 """Makes Python types and functions through CPython's stable ABI, with no C compiler."""
 
 import ctypes
-import sys
 from collections.abc import Callable, Sequence
 from ctypes import c_char_p, c_int, c_ssize_t, c_uint, c_void_p, py_object
 from typing import Any
-
-# Native code relies on the GIL, and reads an object as a reference count, a type and its slots.
-if sys.implementation.name != "cpython" or object.__basicsize__ != 16:
-    raise ImportError(f"flowjit needs a 64-bit CPython with the GIL, not {sys.version}")
 
 Binder = Callable[[Any], Callable[..., Any]]
 
@@ -34,12 +29,13 @@ _TypeSlot = _structure(c_int, c_void_p)
 _TypeSpec = _structure(c_char_p, c_int, c_int, c_uint, c_void_p)
 _new_function = c_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
 _new_member = c_function("PyDescr_NewMember", py_object, py_object, c_void_p)
+_increment = c_function("Py_IncRef", None, py_object)
 _new_type = c_function("PyType_FromSpec", py_object, c_void_p)
 
 
 def immortal(thing: Any) -> Any:
     """Keeps `thing` alive even at shutdown, since C structures point into it."""
-    ctypes.pythonapi.Py_IncRef(py_object(thing))
+    _increment(thing)
     return thing
 
 

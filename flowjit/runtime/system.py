@@ -1,7 +1,6 @@
-"""Cores, memory limits, shared files and ELF symbols on Linux, with fallbacks for other systems."""
+"""Cores, memory limits, shared files and ELF symbols on Linux."""
 
 import math
-import mmap
 import os
 import struct
 from collections.abc import Mapping
@@ -9,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import llvmlite.binding as llvm
-
-HUGE_PAGE_ADVICE: int = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)
 
 _ELF_SYMBOL = struct.Struct("<IBBHQQ")
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -20,9 +17,7 @@ _MEMORY_FILES = {"": ("memory.max",), "memory": ("memory.limit_in_bytes",)}
 
 
 def allowed_cores() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
+    return os.sched_getaffinity(0)
 
 
 def _group_limits(files: Mapping[str, tuple[str, ...]]) -> list[list[int]]:
@@ -54,7 +49,7 @@ def usable_memory() -> int:
 
 def anonymous_file(label: str) -> int:
     """A descriptor for shared memory, which the system frees however its processes end."""
-    if hasattr(os, "memfd_create"):
+    if hasattr(os, "memfd_create"):  # A Python that was built for an old C library lacks it.
         return os.memfd_create(label)
     import tempfile  # Imported late, since start-up time counts.
 
@@ -63,9 +58,7 @@ def anonymous_file(label: str) -> int:
 
 
 def undefined_symbols(code: bytes) -> set[str]:
-    """The symbols that an object imports. Formats other than ELF are not checked."""
-    if not code.startswith(b"\x7fELF"):
-        return set()
+    """The symbols that an object imports."""
     parsed = llvm.ObjectFileRef.from_data(code)
     tables = {s.name(): s.data() for s in parsed.sections() if s.name() in (b".symtab", b".strtab")}
     names = {

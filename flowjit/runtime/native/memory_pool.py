@@ -12,7 +12,7 @@ For each class, the state counts the blocks that are `IDLE` in the pool, those o
 been `UNUSED` in this period, and those that were `RELEASED` and have not been needed since.
 """
 
-from mmap import MADV_DONTNEED
+from mmap import MADV_DONTNEED, MADV_HUGEPAGE
 from time import CLOCK_MONOTONIC
 
 from flowjit.runtime.native import abi
@@ -26,7 +26,6 @@ from flowjit.runtime.native.intrinsics import (
     stack_words,
     state,
 )
-from flowjit.runtime.system import HUGE_PAGE_ADVICE
 
 HUGE_PAGE = 1 << 21
 MIN_LIMIT = 1 << 24
@@ -133,7 +132,7 @@ def fresh_block(size: int, used: int) -> int:
     block = peek(result, 0)
     if huge and block != 0:
         # Only for whole huge pages, since a partly used one would be resident in full.
-        c.madvise(block, used & -HUGE_PAGE, HUGE_PAGE_ADVICE)
+        c.madvise(block, used & -HUGE_PAGE, MADV_HUGEPAGE)
     return block
 
 

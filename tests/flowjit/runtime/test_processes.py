@@ -80,9 +80,9 @@ def test_a_containers_limits_count(own, files, cores, memory, tmp_path, monkeypa
     assert (system.usable_cores(), system.usable_memory()) == (cores, memory or physical)
 
 
-def test_the_fallbacks_for_other_systems(monkeypatch, tmp_path):
-    monkeypatch.delattr(os, "sched_getaffinity"), monkeypatch.delattr(os, "memfd_create")
+def test_the_fallbacks_without_cgroups_and_memfd(monkeypatch, tmp_path):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
     monkeypatch.setattr(system, "_OWN_GROUPS", tmp_path / "absent")
-    assert system.usable_cores() == os.cpu_count()
+    assert system.usable_cores() == len(os.sched_getaffinity(0))
     with open(system.anonymous_file("test"), "r+b") as file:
         assert os.fstat(file.fileno()).st_nlink == 0 and file.write(b"x") == 1
