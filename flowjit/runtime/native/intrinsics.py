@@ -100,12 +100,24 @@ def compare_and_swap(
     return code.b.zext(code.b.extract_value(outcome, 1), WORD)
 
 
+def _instruction_barrier(code: Code) -> None:
+    code.call("llvm.aarch64.isb", ir.VoidType(), ir.IntType(32)(15))
+
+
 @intrinsic
 def pause(code: Code) -> None:
+    """Waits for some tens of cycles. AArch64's own `yield` takes no time on a core without SMT."""
     if code.target.is_x86:
         code.call("llvm.x86.sse2.pause", ir.VoidType())
     else:
-        code.call("llvm.aarch64.hint", ir.VoidType(), ir.IntType(32)(1))
+        _instruction_barrier(code)
+
+
+@intrinsic
+def see_new_code(code: Code) -> None:
+    """AArch64 requires this of a thread before it runs code that another thread has loaded."""
+    if not code.target.is_x86:
+        _instruction_barrier(code)
 
 
 @intrinsic

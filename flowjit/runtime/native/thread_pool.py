@@ -4,6 +4,15 @@ One word, the gate, holds the job's number, whether it is open, and how many wor
 caller opens the gate, works, closes it and waits for those inside. Threads steal each other's
 tasks, so the caller never waits for a worker that is asleep or has not been scheduled yet.
 Beside PyTorch, the threads of its OpenMP team take the workers' place.
+
+Every atomic is sequentially consistent, so nothing here relies on x86's stronger memory order. The
+job's words and the tensors are read and written plainly, and these atomics order those accesses:
+
+- Opening the gate publishes the job to a worker that enters.
+- Leaving publishes the worker's results to the caller, who reads the gate until it is empty.
+- Clearing `BUSY` hands the job's words and `WORKERS` to the next caller.
+- A worker sets its flag and then reads the gate, while the caller opens the gate and then reads the
+  flag. So one of them sees the other, and no wake-up is lost.
 """
 
 from flowjit.runtime.native import abi
@@ -19,6 +28,7 @@ from flowjit.runtime.native.intrinsics import (
     pause,
     peek,
     poke,
+    see_new_code,
     state,
 )
 
@@ -44,6 +54,7 @@ def run_tasks(step: int, arguments: int, begin: int, end: int, scratch: int) -> 
 @native
 def run_share(thread: int) -> int:
     """Runs this thread's tasks, whose data is likely in its cache, and then steals the others'."""
+    see_new_code()
     step, threads = peek(state(), abi.JOB_STEP), peek(state(), abi.JOB_THREADS)
     arguments, grain = peek(state(), abi.JOB_ARGUMENTS), peek(step, abi.GRAIN)
     scratch = peek(state(), abi.JOB_SCRATCH) + thread * peek(step, abi.SCRATCH_BYTES)
@@ -151,9 +162,11 @@ def run_step(step: int, arguments: int, scratch: int) -> int:
     poke(state(), abi.JOB_SCRATCH, scratch)
     poke(state(), abi.JOB_THREADS, threads)
     poke(state(), abi.JOB_FAILED, 0)
-    if peek(state(), abi.OPENMP_PARALLEL) != 0:
+    # Another thread may be setting these two, and AArch64 may show its stores in either order.
+    parallel = atomic_peek(state(), abi.OPENMP_PARALLEL)
+    if parallel != 0 and atomic_peek(state(), abi.OPENMP_THREAD) != 0:
         # The team has its usual size, since changing that would end or start threads.
-        invoke(peek(state(), abi.OPENMP_PARALLEL), team_member_address(), 0, 0, 0)
+        invoke(parallel, team_member_address(), 0, 0, 0)
     else:
         work_with_pool(threads)
     failed = peek(state(), abi.JOB_FAILED)
