@@ -11,9 +11,7 @@ never be reused for another object.
 
 from __future__ import annotations
 
-import inspect
 import os
-import re
 import sys
 from collections.abc import Iterable
 from functools import partial
@@ -68,29 +66,9 @@ def _set_paths(module: str, prefix: str, members: dict[str, Any], names: Iterabl
             if home.startswith("flowjit.") and home not in _public_modules:
                 own = member.__name__  # An alias does not rename its original.
                 name = own if id(members.get(own)) == id(member) else name
-                first_line = vars(member).get("__firstlineno__")
                 member.__module__, member.__qualname__ = module, prefix + name
                 if type(member) is FunctionType:
                     member.__name__ = name  # A bound method is pickled by this.
-                elif first_line:  # Python 3.13 drops it when `__module__` is set.
-                    member.__firstlineno__ = first_line  # type: ignore[attr-defined]
-
-
-def _getfile(object: Any, original: Any = inspect.getfile) -> Any:
-    """`inspect.getfile`, which also finds the file that defines a published class.
-
-    `inspect` looks for a class in the file of its `__module__`, and has no hook to change that. So
-    this replaces the function, as `torch.package` does. It answers as before for any other object.
-    """
-    if isinstance(object, type) and getattr(object, "__module__", None) in _public_modules:
-        for name, module in sys.modules.copy().items():
-            has_it = name.startswith("flowjit.") and vars(module).get(object.__name__) is object
-            if has_it and re.search(rf"(?m)^class {object.__name__}\b", inspect.getsource(module)):
-                return original(module)
-    return original(object)
-
-
-inspect.getfile = _getfile
 
 
 def _read_table() -> dict[str, list[str]]:

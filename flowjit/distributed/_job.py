@@ -106,10 +106,14 @@ def mpi() -> Any:
     except ModuleNotFoundError as error:
         error.add_note("It comes with an extra: pip install 'flowjit[distributed]'")
         raise
+    chosen = mpi4py.rc.finalize
     if "mpi4py.MPI" not in sys.modules:
         mpi4py.rc.finalize = False
         atexit.register(_finalize, os.getpid())
-    from mpi4py import MPI
+    try:
+        from mpi4py import MPI
+    finally:
+        mpi4py.rc.finalize = chosen  # Only the import reads it.
 
     if MPI.COMM_WORLD.size > 1:
         _end_job_on_exceptions()

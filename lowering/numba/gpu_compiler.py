@@ -2,12 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-# numba-cuda 0.30 still refers to this name, which NumPy 2.5 removed.
-vars(np).setdefault("row_stack", np.vstack)
+# One module of numba-cuda 0.30 reads this name as it loads, and NumPy 2.5 has removed it.
+if "row_stack" not in vars(np):
+    vars(np)["row_stack"] = np.vstack
+    try:
+        import_module("numba.cuda.np.arrayobj")
+    finally:
+        del vars(np)["row_stack"]
 
 from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba.core import types
