@@ -27,6 +27,17 @@ def test_the_reference_lists_every_public_module():
     assert set(re.findall(r"automodule:: (\S+)", pages)) == {x.__name__ for x in MODULES}
 
 
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_the_links_into_the_manual_lead_somewhere(name):
+    """Sphinx checks the links of the pages that it builds, which these two are not."""
+    links = re.findall(r"\]\(([^#)]*)#?([^)]*)\)", (ROOT / name).read_text())
+    assert links
+    for path, anchor in links:
+        headings = re.findall(r"(?m)^#+ (.*)", (ROOT / (path or name)).read_text())
+        anchors = [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+        assert not anchor or anchor in anchors, path
+
+
 @pytest.mark.parametrize("page", [x for x in ON_CPU if blocks(x, "python")])
 def test_a_page_runs_and_shows_what_it_prints(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
