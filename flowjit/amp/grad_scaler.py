@@ -5,9 +5,9 @@ from typing import Any
 
 from flowjit.core import arguments
 from flowjit.core.device import device as parse_device
-from flowjit.core.function_modes import map_arguments
 from flowjit.core.grad_mode import no_grad
 from flowjit.core.tensor import Tensor
+from flowjit.core.trees import tree_map
 from flowjit.ir.dtypes import F16
 from flowjit.ops.shape.cat_split import stack
 from flowjit.runtime.cuda import driver
@@ -54,7 +54,7 @@ class GradScaler:
             loss = arguments.tensor("GradScaler.scale", "outputs", x)
             return (loss if loss.ndim or loss.dtype is not F16 else loss.float()) * self._scale
 
-        return map_arguments(scaled, outputs) if self._enabled else outputs
+        return tree_map(scaled, outputs) if self._enabled else outputs
 
     def unscale_(self, optimizer: Any) -> None:
         """Divides the optimiser's gradients by the scale, as before clipping them."""

@@ -1,10 +1,10 @@
 """Calls a function to see what it launches, and then undoes everything that it did."""
 
-import copy
 import gc
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ from flowjit.core.grad_mode import enable_grad
 from flowjit.core.modes import dispatch_mode
 from flowjit.core.op import clone
 from flowjit.core.tensor import Tensor, has_values, view_of
+from flowjit.core.trees import tree_map
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir.module import Module, Variable
 from flowjit.ir.verify_module import verify_module
@@ -40,19 +41,11 @@ _as_non_leaf = enable_grad()(
 )
 
 
-def _map_tensors(change: Callable[[Tensor], Tensor], given: Any) -> Any:
+def _stand_in(change: Callable[[Tensor], Tensor], given: Any) -> Any:
     if isinstance(given, Tensor):
         # A leaf that requires a gradient would refuse the writes that its original allows.
         return change(given) if given.is_leaf else _as_non_leaf(change(given))
-    if isinstance(given, np.ndarray):
-        return given.copy("K")
-    if isinstance(given, dict):
-        changed = copy.copy(given)
-        changed.update({name: _map_tensors(change, value) for name, value in given.items()})
-        return changed
-    if not isinstance(given, list | tuple):
-        return given
-    return getattr(given, "_make", type(given))([_map_tensors(change, x) for x in given])
+    return given.copy("K") if isinstance(given, np.ndarray) else given
 
 
 def _copy_with_strides(tensor: Tensor) -> Tensor:
@@ -162,7 +155,7 @@ def dry_run(
     """
 
     def attempt(kind: type[DumpMode], change: Callable[[Tensor], Tensor]) -> DryRun:
-        own_args, own_kwargs = _map_tensors(change, (args, kwargs))
+        own_args, own_kwargs = tree_map(partial(_stand_in, change), (args, kwargs))
         journal = Journal([fn, (args, kwargs)], for_dump=True)
         with undone(journal):
             if kind is FakeGpuDumpMode:

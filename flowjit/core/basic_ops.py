@@ -3,6 +3,8 @@
 `clone` and `as_dtype` are in `flowjit.core.op`, since running an op can need them.
 """
 
+from collections.abc import Sequence
+
 from flowjit.core import arguments
 from flowjit.core.autograd_graph import detached
 from flowjit.core.custom_vjp import custom_vjp
@@ -23,6 +25,12 @@ def filled(like: Tensor, shape: Shape, value: float) -> Tensor:
 
 def zeros(like: Tensor, shape: Shape) -> Tensor:
     return filled(like, shape, 0.0)
+
+
+def or_zeros(grads: Sequence[Tensor | None], likes: Sequence[Tensor]) -> list[Tensor]:
+    """The gradients, with zeros like the matching tensor in place of each None."""
+    pairs = zip(grads, likes, strict=True)
+    return [zeros(like, like.shape) if x is None else x for x, like in pairs]
 
 
 def moved(op: str, tensor: Tensor, place: str) -> Tensor:

@@ -1,6 +1,6 @@
 """Moves a dimension of a tensor into and out of a level of `vmap`. Nothing here copies."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from flowjit.core.autograd_graph import requires_grad
@@ -9,6 +9,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.levels import Level, UnbatchedWriteError
 from flowjit.core.node import AliasGuard
 from flowjit.core.tensor import Tensor, wrap
+from flowjit.core.trees import leaves
 from flowjit.core.vjp import Vjp, same
 from flowjit.ir.dtypes import BOOL, I64
 from flowjit.runtime.array import REQUIRES_GRAD, Batch, Shape, Strides, batched, layout
@@ -74,13 +75,6 @@ def with_levels(tensor: Tensor, levels: tuple[int, ...]) -> Tensor:
     return wrap(tensor._storage, batched(tensor._layout, levels), tensor._offset)
 
 
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    for item in value if isinstance(value, tuple | list) else ():
-        yield from _tensors(item)
-
-
 def call_all_batched(
     error: UnbatchedWriteError, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
 ) -> Any:
@@ -89,7 +83,7 @@ def call_all_batched(
     One that writes some arguments to a copy of another needs this if only the former are batched.
     Indices and masks after the first argument stay as they are, since a shape may depend on them.
     """
-    layouts = [x._layout for x in _tensors([args, [*kwargs.values()]])]
+    layouts = [x._layout for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
     sizes = {level: size for x in layouts for level, (size, _) in x.batch.items()}
 
     def repeated(x: Any) -> Any:

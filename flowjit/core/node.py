@@ -111,9 +111,12 @@ cpython.default_to_none(SavedTensor, ["edge", "output"])
 class RemovableHandle:
     """Adds a hook to `hooks`, until it is removed or its `with` block ends."""
 
-    def __init__(self, hooks: dict[object, Any], hook: object) -> None:
+    def __init__(self, hooks: dict[object, Any], hook: object, prepend: bool = False) -> None:
         self._hooks, self._key = hooks, object()
+        later = list(hooks) if prepend else ()
         hooks[self._key] = hook
+        for key in later:
+            hooks[key] = hooks.pop(key)
 
     def remove(self) -> None:
         self._hooks.pop(self._key, None)

@@ -14,11 +14,11 @@ from flowjit.autograd import api
 from flowjit.autograd.engine import reachable
 from flowjit.core import arguments
 from flowjit.core.autograd_graph import detached, edge_of, requires_grad
-from flowjit.core.basic_ops import zeros
+from flowjit.core.basic_ops import or_zeros, zeros
 from flowjit.core.grad_mode import inference_mode, mode, set_grad_enabled
 from flowjit.core.node import LEAF
 from flowjit.core.tensor import Tensor
-from flowjit.func._trees import leaves, matching, tree_map, with_leaves
+from flowjit.core.trees import leaves, matching, tree_map, with_leaves
 
 Argnums = int | tuple[int, ...]
 
@@ -87,11 +87,6 @@ def _gradients(
     return [next(found) if requires_grad(x) else None for x in inputs]
 
 
-def _or_zeros(found: Sequence[Tensor | None], likes: Sequence[Tensor]) -> list[Tensor]:
-    pairs = zip(found, likes, strict=True)
-    return [zeros(like, like.shape) if x is None else x for x, like in pairs]
-
-
 class Call:
     """One recorded call of a function."""
 
@@ -131,7 +126,7 @@ class Call:
             create_graph = _is_observed([*self.outputs, *given])
         options = {"retain_graph": retain_graph or create_graph, "create_graph": create_graph}
         found = _gradients(self.outputs, self.inputs, given, **options)
-        return with_leaves(self.primals, _or_zeros(found, self.inputs))
+        return with_leaves(self.primals, or_zeros(found, self.inputs))
 
     def linearized(self) -> Callable[..., Any]:
         with _recording():
@@ -142,7 +137,7 @@ class Call:
             given = self._vectors("tangents", tangents, self.primals)
             create_graph = _is_observed([*self.outputs, *given])
             found = _gradients(pulled, seeds, given, retain_graph=True, create_graph=create_graph)
-            return with_leaves(self.result, _or_zeros(found, seeds))
+            return with_leaves(self.result, or_zeros(found, seeds))
 
         return push_forward
 

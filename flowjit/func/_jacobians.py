@@ -6,8 +6,8 @@ from typing import Any
 
 from flowjit.core.levels import Randomness
 from flowjit.core.tensor import Tensor
+from flowjit.core.trees import leaves, with_leaves
 from flowjit.func._derivatives import Argnums, Call, call_at
-from flowjit.func._trees import leaves, with_leaves
 from flowjit.func._vmap import vmap
 from flowjit.ops.creation import arange
 

@@ -9,7 +9,7 @@ from flowjit.core.batching import hide, reveal
 from flowjit.core.generator import get_rng_state, set_rng_state
 from flowjit.core.levels import Level, Randomness, new_level
 from flowjit.core.tensor import Tensor
-from flowjit.func._trees import leaves, matching, with_leaves
+from flowjit.core.trees import leaves, matching, with_leaves
 from flowjit.ops.shape.cat_split import cat
 
 

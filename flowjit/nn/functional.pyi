@@ -43,8 +43,8 @@ def binary_cross_entropy_with_logits(input: Tensor, target: Tensor, weight: Tens
     """`binary_cross_entropy` of `sigmoid(input)`, in a numerically stable form."""
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input`, or `alpha * expm1(input / alpha)` where it is negative."""
-def celu_(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The activation of that name, in place."""
+def celu_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`celu`, in place."""
 def channel_shuffle(input: Tensor, groups: int, *, out: Tensor | None = None) -> Tensor:
     """Interleaves the channels of `groups` equal groups."""
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1, padding: Any = 0, dilation: Ints = 1, groups: int = 1, *, out: Tensor | None = None) -> Tensor:
@@ -79,8 +79,8 @@ def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     """`dropout` of whole channels, for an input of shape (N, C, D, H, W) or (C, D, H, W)."""
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input`, or `alpha * expm1(input)` where it is negative."""
-def elu_(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The activation of that name, in place."""
+def elu_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`elu`, in place."""
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None, max_norm: float | None = None, norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False) -> Tensor:
     """Looks up the rows of `weight` indexed by `input`. Row `padding_idx` gets no gradient.
 
@@ -119,8 +119,8 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`."""
 def hardtanh(input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0, inplace: bool = False) -> Any:
     """`clamp`, with no gradient at the limits themselves."""
-def hardtanh_(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The activation of that name, in place."""
+def hardtanh_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`hardtanh`, in place."""
 def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """`input` where `target` is 1, and `max(0, margin - input)` where it is -1."""
 def huber_loss(input: Tensor, target: Tensor, reduction: str = 'mean', delta: float = 1.0) -> Tensor:
@@ -137,8 +137,8 @@ def layer_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None = No
     """Normalises the last dimensions to mean 0 and variance 1, then applies `weight` and `bias`."""
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input`, times `negative_slope` where it is negative."""
-def leaky_relu_(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The activation of that name, in place."""
+def leaky_relu_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`leaky_relu`, in place."""
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
 def linear_cross_entropy(input: Tensor, linear_weight: Tensor, target: Tensor, *, linear_bias: Tensor | None = None, weight: Tensor | None = None, reduction: str = 'mean', ignore_index: int | None = None, label_smoothing: float = 0.0, options: Any = None) -> Tensor:
@@ -211,20 +211,20 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input`, or 0 where it is negative."""
 def relu6(input: Tensor, inplace: bool = False) -> Any:
     """`hardtanh` from 0 to 6."""
-def relu_(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The activation of that name, in place."""
+def relu_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`relu`, in place."""
 def rms_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divides by the root of the mean square over the last dimensions, and then scales."""
 def rrelu(input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False) -> Tensor:
     """`leaky_relu`, whose slopes are random in training, and otherwise their mean."""
-def rrelu_(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The activation of that name, in place."""
+def rrelu_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`rrelu`, in place."""
 def scaled_dot_product_attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0, is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False) -> Tensor:
     """`softmax(query @ key.mT * scale) @ value`. In a bool mask, True means attend."""
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """The scaled ELU, whose constants preserve a mean of 0 and a variance of 1."""
-def selu_(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The activation of that name, in place."""
+def selu_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`selu`, in place."""
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-input))`."""
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -249,8 +249,8 @@ def tanhshrink(input: Tensor) -> Tensor:
     """`input - tanh(input)`."""
 def threshold(input: Tensor, threshold: Number, value: Number, inplace: bool = False) -> Tensor:
     """`input` where it is above `threshold`, and otherwise `value`."""
-def threshold_(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The activation of that name, in place."""
+def threshold_(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`threshold`, in place."""
 def triplet_margin_loss(anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0, p: float = 2.0, eps: float = 1e-06, swap: bool = False, size_average: Any = None, reduce: Any = None, reduction: str = 'mean') -> Tensor:
     """`triplet_margin_with_distance_loss`, with the `p`-norm as its distance."""
 def triplet_margin_with_distance_loss(anchor: Tensor, positive: Tensor, negative: Tensor, *, distance_function: Any = None, margin: float = 1.0, swap: bool = False, reduction: str = 'mean') -> Tensor:

@@ -20,20 +20,13 @@ _SAME = """
 adaptive_avg_pool1d avg_pool1d bilinear celu channel_shuffle conv1d conv2d conv3d conv_transpose1d
 conv_transpose2d conv_transpose3d cosine_similarity hardshrink max_pool1d max_pool2d max_pool3d
 pairwise_distance pdist pixel_shuffle pixel_unshuffle prelu rms_norm rrelu selu threshold
+celu_ rrelu_ selu_ threshold_
 """
 
 
 def _functional(name: str, *args: Any, **kwargs: Any) -> Tensor:
     result: Tensor = NAMESPACES["functional"][name](*args, **kwargs)
     return result
-
-
-def _list_in_place(name: str) -> None:
-    def function(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return _functional(name, input, *args, inplace=True, **kwargs)
-
-    function.__doc__ = f"`{name}`, in place."
-    composite("function", name=f"{name}_")(function)
 
 
 def _list_dropout(name: str, inplace: bool) -> None:
@@ -47,8 +40,6 @@ def _list_dropout(name: str, inplace: bool) -> None:
 for _name in _SAME.split():
     _forms = "function method" if _name in ("hardshrink", "prelu") else "function"
     public(_forms)(NAMESPACES["functional"][_name])
-for _name in ("celu", "rrelu", "selu", "threshold"):
-    _list_in_place(_name)
 for _name in ("dropout", "alpha_dropout", "feature_alpha_dropout"):
     _list_dropout(_name, inplace=False)
     _list_dropout(_name, inplace=True)

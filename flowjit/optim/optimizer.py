@@ -30,12 +30,7 @@ _global_hooks: Hooks = {}
 
 
 def _add_hook(hooks: Hooks, event: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
-    listed = hooks.setdefault(event, {})
-    earlier = list(listed) if prepend else []
-    handle = RemovableHandle(listed, hook)
-    for key in earlier:
-        listed[key] = listed.pop(key)
-    return handle
+    return RemovableHandle(hooks.setdefault(event, {}), hook, prepend)
 
 
 def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:

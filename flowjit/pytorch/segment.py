@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakSet
 
 import torch
 from torch.fx import Node
 
 from flowjit.core.op import on_forget_plans
+from flowjit.core.plan_cache import PlanCache
 from flowjit.core.tensor import Tensor
 from flowjit.export.jit import BoundFunction, JitFunction
 from flowjit.ir import affine
@@ -53,12 +55,18 @@ class _Output:
         return partial(torch.empty_strided, shape, strides, dtype=self.dtype, device="cpu")
 
 
-class _Entry(NamedTuple):
+@dataclass(eq=False)
+class _Entry:
     """For the calls with one combination of layouts."""
 
+    key: tuple[Any, ...]
     function: BoundFunction
     inputs: list[Layout]
     allocators: list[Callable[[], torch.Tensor]]
+    weight, lasts = 1, False
+
+    def release(self) -> None:
+        """Only the cache refers to it."""
 
 
 class Segment:
@@ -75,7 +83,7 @@ class Segment:
         self._names, self._count = [x.name for x in (*tensors, *numbers)], len(tensors)
         self._inputs = Inputs(*([x.meta.get("val") for x in own] for own in (tensors, numbers)))
         self._functions: dict[Any, JitFunction] = {}  # By the form of a call.
-        self._entries: dict[tuple[Any, ...], _Entry] = {}
+        self._entries: PlanCache[_Entry] = PlanCache(_MAX_ENTRIES, _MAX_ENTRIES)
         # The last call's inputs. They own nothing, and serve again for the same address and layout.
         self._last: Sequence[Tensor | None] = [None] * self._count
         _all_segments.add(self)
@@ -93,12 +101,10 @@ class Segment:
             function = self._functions[form] = JitFunction("torch_compile", *parts)
         if [*map(dtype_of, dtypes)] != self._inputs.dtypes:
             raise RuntimeError("flowjit: the graph was traced for other dtypes")
-        if len(self._entries) >= _MAX_ENTRIES:
-            self._entries.clear()
         layouts = [*map(make_layout, self._inputs.dtypes, map(tuple, shapes), strides)]
         pairs = zip(self._outputs, (bound := function.at(sizes)).results, strict=True)
         allocators = [own.allocator(x) for own, x in pairs if own.is_tensor]
-        entry = self._entries[key] = _Entry(bound, layouts, allocators)
+        self._entries.keep(entry := _Entry(key, bound, layouts, allocators))
         return entry
 
     def run(self, *args: Any) -> list[Any]:

@@ -7,9 +7,8 @@ closures, `autograd.grad` and higher derivatives need no special cases.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import is_dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -22,6 +21,7 @@ from flowjit.core.grad_mode import enable_grad, mode
 from flowjit.core.levels import running
 from flowjit.core.node import LEAF, Node, RemovableHandle, SavedTensor, SavedTuple
 from flowjit.core.tensor import Tensor
+from flowjit.core.trees import tensors_in
 from flowjit.ops.creation import empty
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
@@ -35,18 +35,6 @@ class CheckpointError(RuntimeError):
     """The second run of a checkpointed function did not repeat the first."""
 
 
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, Mapping):
-        yield from _tensors_in([*value.values()])
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors_in(item)
-    elif is_dataclass(value):
-        yield from _tensors_in(getattr(value, "__dict__", {}))
-
-
 def _saved_by(saved: Sequence[Any] | None) -> Iterator[SavedTensor]:
     for item in saved or ():
         if type(item) is SavedTensor:
@@ -57,7 +45,7 @@ def _saved_by(saved: Sequence[Any] | None) -> Iterator[SavedTensor]:
 
 def _saving_nodes(result: Any, start: int) -> list[Node]:
     """The nodes behind `result` that were made after `start` and saved a tensor, in that order."""
-    pending = [edge_of(x)[0] for x in _tensors_in(result) if requires_grad(x)]
+    pending = [edge_of(x)[0] for x in tensors_in(result) if requires_grad(x)]
     seen: set[Node] = set()
     while pending:
         if (node := pending.pop()).sequence > start and node not in seen:

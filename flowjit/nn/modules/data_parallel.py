@@ -6,19 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from flowjit.core.tensor import Tensor
+from flowjit.core.trees import tree_map
 from flowjit.nn.modules.module import Module
 
 __all__ = ["DataParallel"]
-
-
-def _moved(value: Any, device: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.to(device)
-    if type(value) is dict:
-        return {name: _moved(x, device) for name, x in value.items()}
-    if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))([_moved(x, device) for x in value])
-    return value
 
 
 class DataParallel(Module):
@@ -41,5 +32,7 @@ class DataParallel(Module):
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         first = next(self.module.parameters(), None)
         if first is not None and first.is_cuda:
-            inputs, kwargs = _moved((inputs, kwargs), first.device)
+            inputs, kwargs = tree_map(
+                lambda x: x.to(first.device) if isinstance(x, Tensor) else x, (inputs, kwargs)
+            )
         return self.module(*inputs, **kwargs)

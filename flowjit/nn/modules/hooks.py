@@ -94,18 +94,12 @@ class Hooked:
     def __init__(self) -> None:
         vars(self)["_Hooked__hooks"] = {}
 
-    def __add_hook(self, entry: _HookEntry, prepend: bool) -> RemovableHandle:
-        others = self.__hooks.copy() if prepend else {}
-        handle = RemovableHandle(self.__hooks, entry)
-        for key in others:
-            self.__hooks[key] = self.__hooks.pop(key)
-        return handle
-
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """`hook(module, args)` may return other arguments."""
-        return self.__add_hook(_HookEntry("before forward", hook, with_kwargs), prepend)
+        entry = _HookEntry("before forward", hook, with_kwargs)
+        return RemovableHandle(self.__hooks, entry, prepend)
 
     def register_forward_hook(
         self,
@@ -116,15 +110,16 @@ class Hooked:
         always_call: bool = False,
     ) -> RemovableHandle:
         """`hook(module, args, output)` may return another output."""
-        return self.__add_hook(_HookEntry("forward", hook, with_kwargs, always_call), prepend)
+        entry = _HookEntry("forward", hook, with_kwargs, always_call)
+        return RemovableHandle(self.__hooks, entry, prepend)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(module, grad_output)` may return another `grad_output`."""
-        return self.__add_hook(_HookEntry("before backward", hook), prepend)
+        return RemovableHandle(self.__hooks, _HookEntry("before backward", hook), prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """`hook(module, grad_input, grad_output)` may return another `grad_input`."""
-        return self.__add_hook(_HookEntry("backward", hook), prepend)
+        return RemovableHandle(self.__hooks, _HookEntry("backward", hook), prepend)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
         """The old name, which here registers a full backward hook."""
@@ -132,19 +127,19 @@ class Hooked:
 
     def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
         """`hook(module, prefix, keep_vars)` runs before the module adds its state."""
-        return self.__add_hook(_HookEntry("before save", hook), False)
+        return RemovableHandle(self.__hooks, _HookEntry("before save", hook))
 
     def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """`hook(module, state_dict, prefix, local_metadata)` may edit the state in place."""
-        return self.__add_hook(_HookEntry("save", hook), False)
+        return RemovableHandle(self.__hooks, _HookEntry("save", hook))
 
     def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
         """`hook` takes the module, then the arguments of `_load_from_state_dict`."""
-        return self.__add_hook(_HookEntry("before load", hook), False)
+        return RemovableHandle(self.__hooks, _HookEntry("before load", hook))
 
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """`hook(module, incompatible_keys)` may edit the two lists of keys in place."""
-        return self.__add_hook(_HookEntry("load", hook), False)
+        return RemovableHandle(self.__hooks, _HookEntry("load", hook))
 
     _register_state_dict_hook = register_state_dict_post_hook
 

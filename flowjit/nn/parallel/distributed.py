@@ -1,10 +1,8 @@
 """`DistributedDataParallel` (DDP): a replica of a model on each rank, with averaged gradients."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from flowjit.core import device as devices
 from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.grad_mode import mode
 from flowjit.core.tensor import Tensor
+from flowjit.core.trees import tensors_in
 from flowjit.distributed._job import get_group
 from flowjit.distributed._objects import gather_objects
 from flowjit.distributed._process_group import ProcessGroup
@@ -23,25 +22,6 @@ from flowjit.nn.parallel._reducer import Reducer
 __all__ = ["DistributedDataParallel"]
 
 _OP = "DistributedDataParallel"
-_MAX_DEPTH = 8
-
-
-def _tensors_in(output: Any) -> Iterator[Tensor]:
-    level, seen = [output], set()
-    for _ in range(_MAX_DEPTH):
-        values, level = level, []
-        for value in values:
-            if id(value) in seen or callable(value) or isinstance(value, ModuleType):
-                continue
-            seen.add(id(value))
-            if isinstance(value, Tensor):
-                yield value
-            elif isinstance(value, Mapping | list | tuple):
-                level += value.values() if isinstance(value, Mapping) else value
-            elif dataclasses.is_dataclass(value):
-                level += [getattr(value, x.name, None) for x in dataclasses.fields(value)]
-            else:
-                level += getattr(value, "__dict__", {}).values()
 
 
 def _verify_same_model(group: ProcessGroup, module: Module) -> None:
@@ -165,7 +145,7 @@ class DistributedDataParallel(Module):
         output = self.module(*args, **kwargs)
         if self.require_backward_grad_sync:
             reducer.needs_reduction = True
-            for tensor in _tensors_in(output):
+            for tensor in tensors_in(output):
                 if not tensor.is_leaf:
                     tensor.register_hook(reducer.output_reached)
         return output

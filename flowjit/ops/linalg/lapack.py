@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from flowjit.core.basic_ops import or_zeros
 from flowjit.core.batching import physical, with_levels
 from flowjit.core.composite import composite, require_choice
 from flowjit.core.custom_vjp import custom_vjp
@@ -70,10 +71,6 @@ def _call_lapack(
     return call_library(LibraryOp(name, "LAPACK", outputs, partial(_run_lapack, function)), A)
 
 
-def _or_zeros(grads: Any, *results: Tensor) -> list[Tensor]:
-    return [x.new_zeros(x.shape) if g is None else g for g, x in zip(grads, results, strict=True)]
-
-
 def _over_gaps(matrix: Tensor, values: Tensor) -> Tensor:
     """Divides by the differences between the values. The diagonal becomes 0."""
     diagonal = values.new_ones(values.shape[-1], dtype=bool).diag_embed()
@@ -82,7 +79,7 @@ def _over_gaps(matrix: Tensor, values: Tensor) -> Tensor:
 
 
 def _eigh_gradient(grads: Any, A: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
-    middle = _or_zeros(grads, values, vectors)[0].diag_embed().to(A.dtype)
+    middle = or_zeros(grads, (values, vectors))[0].diag_embed().to(A.dtype)
     if grads[1] is not None:
         rotated = vectors.mH @ grads[1]
         middle = middle + 0.5 * _over_gaps(rotated - rotated.mH, values)
@@ -119,7 +116,7 @@ def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
 
 
 def _eig_gradient(grads: Any, values: Tensor, vectors: Tensor) -> Tensor:
-    middle = _or_zeros(grads, values, vectors)[0].diag_embed()
+    middle = or_zeros(grads, (values, vectors))[0].diag_embed()
     if grads[1] is not None:
         # The vectors have length 1, so a gradient along one of them has no effect.
         rotated = vectors.mH @ grads[1]
@@ -161,7 +158,7 @@ def eigvals(A: Tensor) -> Tensor:
 
 def _svd_gradient(grads: Any, A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Tensor:
     k = S.shape[-1]
-    grad_u, grad_s, grad_vh = _or_zeros(grads, U, S, Vh)
+    grad_u, grad_s, grad_vh = or_zeros(grads, (U, S, Vh))
     U, grad_u, Vh, grad_vh = U[..., :k], grad_u[..., :k], Vh[..., :k, :], grad_vh[..., :k, :]
     if grads[0] is None and grads[2] is None:
         return U * grad_s.unsqueeze(-2) @ Vh
@@ -208,7 +205,7 @@ def _qr_gradient(grads: Any, A: Tensor, Q: Tensor, R: Tensor) -> Tensor:
     m, n = A.shape[-2:]
     if Q.shape[-2:] != (m, min(m, n)):
         raise RuntimeError("linalg.qr: there is no gradient for this mode and shape; use 'reduced'")
-    grad_q, grad_r = _or_zeros(grads, Q, R)
+    grad_q, grad_r = or_zeros(grads, (Q, R))
     if m < n:
         beyond = Q @ grad_r[..., m:]
         grad_q, grad_r, R = grad_q + A[..., m:] @ grad_r[..., m:].mH, grad_r[..., :m], R[..., :m]
@@ -318,6 +315,8 @@ def matrix_rank(
     rtol: Operand | None = None,
 ) -> Tensor:
     """The numerical rank: the number of singular values above the tolerance, as in `pinv`."""
+    if tol is not None and (atol is not None or rtol is not None):
+        raise TypeError("give either tol, or atol and rtol")
     S = eigvalsh(A.detach()).abs() if hermitian else svdvals(A.detach())
     return _above_tolerance(A, S, *((atol, rtol) if tol is None else (tol, 0))).sum(-1)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from flowjit.core import arguments
@@ -103,11 +104,11 @@ def gumbel_softmax(
     return chosen + (soft - soft.detach())
 
 
-def _in_place(activation: Any) -> None:
-    def function(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-        """The activation of that name, in place."""
+def _in_place(activation: Callable[..., Tensor]) -> None:
+    def function(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return activation(input, *args, **kwargs, inplace=True)
 
+    function.__doc__ = f"`{activation.__name__}`, in place."
     composite("functional", name=f"{activation.__name__}_")(function)
 
 

@@ -9,7 +9,12 @@ from math import inf
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.composite import composite, require_choice, require_float, require_rank
+from flowjit.core.composite import (
+    composite,
+    require_float,
+    require_rank,
+    upcast_half,
+)
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.errors import InvalidError
 from flowjit.core.op import clone
@@ -18,6 +23,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 from flowjit.ir.dtypes import I64
 from flowjit.ops.creation import arange, tensor
+from flowjit.ops.nn.losses import reduce_losses
 from flowjit.ops.shape.cat_split import stack
 from flowjit.ops.shape.repeat_pad import constant_pad_nd
 from flowjit.ops.value_checks import holds
@@ -128,7 +134,6 @@ def ctc_loss(
     require_rank("log_probs", log_probs, 2, 3)
     require_rank("targets", targets, 1, 2)
     require_float("log_probs", log_probs)
-    require_choice("reduction", reduction, "mean", "sum", "none")
     x = log_probs if log_probs.ndim == 3 else log_probs[:, None]
     if not x.numel() or not 0 <= blank < x.shape[2]:
         raise InvalidError(f"log_probs of shape {list(log_probs.shape)} has no class {blank}")
@@ -143,10 +148,7 @@ def ctc_loss(
         targets = targets[((counts.cumsum(0) - counts)[:, None] + places).where(is_given, 0)]
     pairs = constant_pad_nd(targets.where(is_given, blank)[..., None], (1, 0), blank)
     labels = constant_pad_nd(pairs.flatten(1), (0, 1), blank)
-    wide = x if x.element_size() > 2 else x.float()
-    losses = _losses(wide, labels, steps, 2 * counts + 1, zero_infinity)[0]
-    if reduction == "none":
-        return (losses if log_probs.ndim == 3 else losses[0]).to(x.dtype)
-    return (losses.sum() if reduction == "sum" else (losses / counts.clamp(min=1)).mean()).to(
-        x.dtype
-    )
+    losses = _losses(upcast_half(x), labels, steps, 2 * counts + 1, zero_infinity)[0]
+    if reduction == "mean":
+        losses = losses / counts.clamp(min=1)
+    return reduce_losses(losses if log_probs.ndim == 3 else losses[0], reduction).to(x.dtype)

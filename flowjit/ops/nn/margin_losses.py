@@ -17,7 +17,8 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import I64
 from flowjit.ops.creation import arange
 from flowjit.ops.nn.activations import logsigmoid
-from flowjit.ops.nn.losses import chosen_reduction, pairwise_distance, reduce_losses
+from flowjit.ops.nn.distances import pairwise_distance
+from flowjit.ops.nn.losses import chosen_reduction, reduce_losses
 from flowjit.ops.value_checks import holds
 
 _LEAST_SQUARE = 1e-12  # PyTorch adds this to each squared norm of a cosine.

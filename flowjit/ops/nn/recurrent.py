@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from flowjit.core import autocast
 from flowjit.core.autograd_graph import requires_grad
+from flowjit.core.basic_ops import or_zeros
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.grad_mode import mode, no_grad
 from flowjit.core.modes import is_exporting, tracers
@@ -194,8 +195,8 @@ def _gradients(
 ) -> list[Tensor | None]:
     if mode.enabled:  # What was saved has no graph, so a second derivative needs it made again.
         saved = _composed_forward(steps, x, initial, weight, bias, True)[-1]
-    likes = (old_h := saved[0]), *initial
-    given = [y.new_zeros(y.shape) if g is None else g for g, y in zip(grads, likes, strict=True)]
+    old_h = saved[0]
+    given = or_zeros(grads, (old_h, *initial))
     fused = not mode.enabled and _can_fuse(*given, saved)
     of_terms, of_initial = _backward(steps, given, saved, weight, fused)
     of_weight = of_terms[0].t() @ old_h if wanted[1] else None

@@ -6,56 +6,13 @@ from typing import Any
 from flowjit.core import arguments
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import DType
+from flowjit.vision import transforms as _v1
+from flowjit.vision.transforms import *  # noqa: F403
 from flowjit.vision.transforms import functional as functional
-from flowjit.vision.transforms._augment import (
-    ColorJitter,
-    GaussianBlur,
-    Grayscale,
-    RandAugment,
-    RandomAdjustSharpness,
-    RandomAutocontrast,
-    RandomGrayscale,
-    RandomInvert,
-    RandomSolarize,
-    TrivialAugmentWide,
-)
-from flowjit.vision.transforms._base import InterpolationMode, Transform
-from flowjit.vision.transforms._container import (
-    Compose,
-    Lambda,
-    RandomApply,
-    RandomChoice,
-    RandomOrder,
-)
-from flowjit.vision.transforms._geometry import (
-    CenterCrop,
-    Pad,
-    RandomAffine,
-    RandomCrop,
-    RandomHorizontalFlip,
-    RandomResizedCrop,
-    RandomRotation,
-    RandomVerticalFlip,
-    Resize,
-)
-from flowjit.vision.transforms._tensors import (
-    ConvertImageDtype,
-    Normalize,
-    PILToTensor,
-    RandomErasing,
-    ToPILImage,
-    ToTensor,
-)
+from flowjit.vision.transforms._base import Transform
 
-__all__ = [
-    "CenterCrop", "ColorJitter", "Compose", "ConvertImageDtype", "GaussianBlur", "Grayscale",
-    "InterpolationMode", "Lambda", "Normalize", "PILToTensor", "Pad", "RandAugment",
-    "RandomAdjustSharpness", "RandomAffine", "RandomApply", "RandomAutocontrast", "RandomChoice",
-    "RandomCrop", "RandomErasing", "RandomGrayscale", "RandomHorizontalFlip", "RandomInvert",
-    "RandomOrder", "RandomResizedCrop", "RandomRotation", "RandomSolarize", "RandomVerticalFlip",
-    "Resize", "ToPILImage", "ToTensor", "TrivialAugmentWide",
-]  # fmt: skip
-__all__ += ["Identity", "ToDtype", "ToImage", "ToPureTensor"]
+__all__ = ["Identity", "ToDtype", "ToImage", "ToPureTensor"]
+__all__ += _v1.__all__
 
 _sys.modules[f"{__name__}.functional"] = functional
 

@@ -1,11 +1,15 @@
 """Trees: tuples, lists and dicts, nested in any way. Anything else is a leaf."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import ModuleType
 from typing import Any
 
 from flowjit.core import arguments
-from flowjit.core.tensor import Size
+from flowjit.core.tensor import Size, Tensor
+
+_MAX_DEPTH = 8
 
 
 def _children(tree: Any) -> list[Any] | None:
@@ -24,7 +28,7 @@ def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
         return function(tree)
     items = [tree_map(function, x) for x in children]
     if isinstance(tree, dict):
-        made = tree.copy() if isinstance(tree, defaultdict) else type(tree)()
+        made = copy.copy(tree)
         made.update(zip(tree, items, strict=True))
         return made
     return getattr(tree, "_make", type(tree))(items)
@@ -53,3 +57,22 @@ def matching(op: str, name: str, given: Any, tree: Any, repeats: bool = False) -
         )
     pairs = zip(own, children, strict=True)
     return [x for part, child in pairs for x in matching(op, name, part, child, repeats)]
+
+
+def tensors_in(output: Any) -> Iterator[Tensor]:
+    """The tensors in what a model returns. This also searches the attributes of objects."""
+    level, seen = [output], set()
+    for _ in range(_MAX_DEPTH):
+        values, level = level, []
+        for value in values:
+            if id(value) in seen or callable(value) or isinstance(value, ModuleType):
+                continue
+            seen.add(id(value))
+            if isinstance(value, Tensor):
+                yield value
+            elif isinstance(value, Mapping | list | tuple):
+                level += value.values() if isinstance(value, Mapping) else value
+            elif dataclasses.is_dataclass(value):
+                level += [getattr(value, x.name, None) for x in dataclasses.fields(value)]
+            else:
+                level += getattr(value, "__dict__", {}).values()
