@@ -22,6 +22,17 @@ _OUT_OF_SCOPE = {
     "complex32 tensors": "chalf complex32",
     "FX graphs": "fx",
 }
+_NO_SHARING = (
+    "a tensor that goes to another process is copied, so processes cannot share its updates. To "
+    "train in several, use DistributedDataParallel; to only read a model there, leave this out"
+)
+# What to do without these names.
+ADVICE = {
+    "SyncBatchNorm": "PyTorch has it, but flowjit does not. Use BatchNorm1d, 2d or 3d, which take "
+    "the statistics of each rank's own batch, or GroupNorm if those batches are small",
+    "share_memory": _NO_SHARING,
+    "share_memory_": _NO_SHARING,
+}
 
 
 @cache
@@ -35,15 +46,16 @@ def lacked(owner: str) -> frozenset[str]:
 def explanation(owner: str, name: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
-    is_private = name.startswith("_") and not name.endswith("__")
-    if is_private:
+    if name.startswith("_") and not name.endswith("__"):
         return f"flowjit does not have PyTorch's insides. {BACK_END}"
-    text = (
-        "PyTorch has it, but flowjit does not" if name in lacked(owner) else "there is no such name"
-    )
-    for kind, starts in _OUT_OF_SCOPE.items() if name in lacked(owner) else ():
-        if name.startswith(tuple(starts.split())):
-            return f"{kind} are out of scope. {BACK_END}"
+    if name in ADVICE:
+        return ADVICE[name]
+    text = "there is no such name"
+    if name in lacked(owner):
+        for kind, starts in _OUT_OF_SCOPE.items():
+            if name.startswith(tuple(starts.split())):
+                return f"{kind} are out of scope. {BACK_END}"
+        text = "PyTorch has it, but flowjit does not"
     nearest = get_close_matches(name, [x for x in known if not x.startswith("_")], 3, 0.5)
     return f"{text}; the nearest are {', '.join(nearest)}" if nearest else text
 

@@ -70,14 +70,19 @@ class ContinuousBernoulli(ProbsOrLogits, ExponentialFamily):
     def log_prob(self, value: Tensor) -> Tensor:
         return self.logits * self._checked(value) - self._log_integral()
 
+    # Both are written in `exp(-abs(logits))`, which cannot overflow.
     def cdf(self, value: Tensor) -> Tensor:
         x, (is_flat, rate) = self._checked(value).clamp(0, 1), _apart_from_zero(self.logits)
-        return (x + self.logits * x * (x - 1) / 2).where(is_flat, (rate * x).expm1() / rate.expm1())
+        decay = -rate.abs()
+        share = (decay * x).expm1() / decay.expm1() * (rate.relu() * (x - 1)).exp()
+        return (x + self.logits * x * (x - 1) / 2).where(is_flat, share)
 
     def icdf(self, value: Tensor) -> Tensor:
         is_flat, rate = _apart_from_zero(self.logits)
+        decay, falls = -rate.abs(), rate < 0
+        from_mode = ((value.where(falls, 1 - value) * decay.expm1()).log1p() / decay).clamp(max=1)
         near = value - self.logits * value * (value - 1) / 2
-        return near.where(is_flat, (value * rate.expm1()).log1p() / rate)
+        return near.where(is_flat, from_mode.where(falls, 1 - from_mode))
 
     def entropy(self) -> Tensor:
         return self._log_integral() - self.logits * self.mean

@@ -95,7 +95,8 @@ def _new(cls: type[Tensor], *args: Any, **kwargs: Any) -> Tensor:
     return made
 
 
-def _init_subclass(cls: type[Any]) -> None:
+def _init_subclass(cls: type[Any], /, **options: Any) -> None:
+    super(Tensor, cls).__init_subclass__(**options)  # A later base, such as Generic, may need it.
     if hasattr(cls, "__torch_dispatch__"):
         raise NotImplementedError(f"{cls.__name__} defines __torch_dispatch__, which no op calls")
     base = _own_base(cls)

@@ -297,3 +297,12 @@ def test_each_family_has_pytorchs_path_and_pickles():
             assert getattr(module, name) is getattr(flow.distributions, name)
     copy = pickle.loads(pickle.dumps(flow.distributions.LogNormal(1.0, 2.0)))
     assert (copy.loc.item(), copy.scale.item()) == (1, 2)
+
+
+def test_a_steep_continuous_bernoulli_does_not_overflow():
+    """PyTorch clamps such logits. At a rate of 100, the distance from the mode is exponential."""
+    steep = flow.distributions.ContinuousBernoulli(logits=flow.tensor([100.0, -100.0]))
+    medians = np.array([1 - np.log(2) / 100, np.log(2) / 100], np.float32)
+    np.testing.assert_allclose(steep.icdf(flow.tensor(0.5)).numpy(), medians, rtol=1e-5)
+    np.testing.assert_allclose(steep.cdf(flow.tensor(medians)).numpy(), 0.5, rtol=1e-4)
+    assert steep.icdf(flow.tensor([0.0, 1.0])).tolist() == [0, 1]

@@ -358,13 +358,14 @@ def test_the_distributions_of_random_layers():
         "F.max_unpool1d(ones(1, 2), ones(1, 2).long() * 4, 2)",
         "F.ctc_loss(ones(2, 1, 3), ones(1, 1).long(), (3,), (1,))",
         "F.grid_sample(ones(1, 1, 2, 2), ones(1, 2, 2, 3))",
+        "lib.linalg.matrix_rank(ones(2, 2), 0.5, atol=2.0)",
         "nn.InstanceNorm2d(3, affine=True)(ones(1, 2, 4, 4))",
         "nn.Transformer(4, 2, 1, 1, 4)(ones(3, 2, 4), ones(3, 1, 4))",
     ],
 )
 def test_errors(source):
     def run(lib):
-        eval(source, {"nn": lib.nn, "F": lib.nn.functional, "ones": lib.ones})
+        eval(source, {"lib": lib, "nn": lib.nn, "F": lib.nn.functional, "ones": lib.ones})
 
     with pytest.raises(Exception) as expected:
         run(torch)
@@ -393,3 +394,10 @@ def test_sparse_adam_leaves_alone_the_rows_that_were_not_looked_up():
             optimizer.step()
         results.append(table.weight.detach().numpy())
     np.testing.assert_allclose(*results)
+
+
+@pytest.mark.parametrize("lib", [torch, flow])
+def test_a_pretrained_bag_takes_its_options_by_position(lib):
+    options = True, None, 2.0, False, "sum", False, True, 1
+    bag = lib.nn.EmbeddingBag.from_pretrained(lib.ones(3, 2), *options)
+    assert (bag.mode, bag.include_last_offset, bag.padding_idx) == ("sum", True, 1)

@@ -83,3 +83,13 @@ def test_a_parameter_never_skips_the_torch_function_of_its_data(lib):
     else:
         with pytest.raises(NotImplementedError, match="Parameter: data is a Seven"):
             lib.nn.Parameter(x)
+
+
+def test_a_later_base_hears_of_a_subclass(lib):
+    class Tagged:
+        def __init_subclass__(cls, tag):
+            cls.tag = tag
+
+    class Image(lib.Tensor, Tagged, tag="image"): ...
+
+    assert Image.tag == "image"

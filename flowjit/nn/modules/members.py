@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from flowjit._missing import ADVICE
+
 TABLES = ("_parameters", "_buffers", "_modules")
 _MAX_SHORTCUTS = 1024
 
@@ -51,7 +53,8 @@ class Members:
                 if is_plain and name not in known and len(known) < _MAX_SHORTCUTS:
                     setattr(Shortcuts, name, _Shortcut(name))
                 return own[table][name]
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        message = f"{type(self).__name__!r} object has no attribute {name!r}"
+        raise AttributeError(f"{message}: {ADVICE[name]}" if name in ADVICE else message)
 
     def __dir__(self) -> list[str]:
         on_class = [name for x in type(self).__mro__ if x is not Shortcuts for name in vars(x)]

@@ -107,6 +107,14 @@ class EmbeddingBag(_Table):
         self.mode, self.include_last_offset = mode, include_last_offset
         self._create((num_embeddings, embedding_dim), padding_idx, _weight, device, dtype)
 
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
+    ) -> Self:
+        """The other arguments are the constructor's from `max_norm` on, without `_weight`."""
+        args = (*args[:5], None, *args[5:]) if args[5:] else args
+        return super().from_pretrained(embeddings, freeze, *args, **kwargs)
+
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from flowjit.core import arguments
 from flowjit.core.generator import chooser
 from flowjit.vision.transforms import _spatial
 from flowjit.vision.transforms._base import InterpolationMode, Transform, WithChance, extent_of
@@ -27,11 +26,8 @@ class Resize(Transform):
         max_size: int | None = None,
         antialias: bool | None = True,
     ) -> None:
-        self.size, self.max_size, sizes = size, max_size, self._sizes(size)
-        if max_size is not None:
-            arguments.at_least("Resize", "max_size", max_size, sizes[0] + 1)
-            if len(sizes) == 2:
-                raise ValueError(f"Resize: max_size goes with one size, not with {size}")
+        _spatial.resize_sizes(size, max_size)
+        self.size, self.max_size = size, max_size
         self.interpolation = self._interpolation(interpolation)
         if antialias is not True:
             self.antialias = antialias

@@ -89,6 +89,16 @@ def _resized_box(
     return in_floats(part, lambda x: interpolate(x, shape, mode=mode.value, antialias=smooths))
 
 
+def resize_sizes(size: Size, max_size: int | None) -> tuple[int, ...]:
+    """Checks both arguments, and returns `size` as one int or two."""
+    sizes = sizes_of("Resize", size)
+    if max_size is not None:
+        arguments.at_least("Resize", "max_size", max_size, sizes[0] + 1)
+        if len(sizes) == 2:
+            raise ValueError(f"Resize: max_size goes with one size, not with {size}")
+    return sizes
+
+
 def resize(
     img: Any,
     size: Size,
@@ -97,7 +107,7 @@ def resize(
     antialias: bool | None = True,
 ) -> Any:
     """Resizes to a height and a width. One size sets the shorter side, and keeps the ratio."""
-    (height, width), sizes = extent_of("Resize", img), sizes_of("Resize", size)
+    (height, width), sizes = extent_of("Resize", img), resize_sizes(size, max_size)
     if len(sizes) == 1:
         short, long = sizes[0], int(sizes[0] * max(width, height) / min(width, height))
         if max_size is not None and long > max_size:
@@ -107,6 +117,11 @@ def resize(
         raise ValueError(f"Resize: an image of size {width, height} would become {sizes[::-1]}")
     box = 0, 0, width, height
     return _resized_box("Resize", img, box, (sizes[0], sizes[1]), interpolation, antialias)
+
+
+def _check_crop(op: str, height: int, width: int, least: int) -> None:
+    if min(height, width) < least:
+        raise ValueError(f"{op}: height and width must be at least {least}, not {height, width}")
 
 
 def resized_crop(
@@ -121,6 +136,7 @@ def resized_crop(
 ) -> Any:
     """`crop`, and then `resize`."""
     extent_of("resized_crop", img)
+    _check_crop("resized_crop", height, width, 1)
     if len(sizes := sizes_of("resized_crop", size)) == 1:
         return resize(crop(img, top, left, height, width), size, interpolation, None, antialias)
     box = left, top, left + width, top + height
@@ -130,6 +146,7 @@ def resized_crop(
 def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
     """A rectangle of the image. What lies outside the image is black."""
     full_height, full_width = extent_of("crop", img)
+    _check_crop("crop", height, width, 0)
     if not isinstance(img, Tensor):
         return img.crop((left, top, left + width, top + height))
     borders = [

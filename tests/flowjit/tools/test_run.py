@@ -78,6 +78,28 @@ def test_check_lists_each_name_and_runs_nothing(tmp_path):
     assert CliRunner().invoke(main, ["run", "--check", str(tmp_path / "train.py")]).exit_code == 0
 
 
+GUARDED = """
+import contextlib, torch
+try:
+    import transformers, torch.fx as fx
+except ImportError:
+    fx = None
+with contextlib.suppress(AttributeError):
+    torch.ones(1).coalesce()
+has_xpu = hasattr(torch, "xpu")
+try:
+    print(fx and fx.Graph, has_xpu and torch.xpu.is_available(), torch.jit.script)
+except Exception:
+    torch.nn.ReLU().share_memory()
+"""
+
+
+def test_check_leaves_out_the_names_that_a_program_tests_for(tmp_path):
+    (program := tmp_path / "train.py").write_text(GUARDED)
+    lines = CliRunner().invoke(main, ["run", "--check", str(program)]).output.splitlines()
+    assert [x.split(": ")[1] for x in lines] == ["torch.jit", "Module.share_memory"]
+
+
 @pytest.mark.parametrize(
     ("source", "error", "message"),
     [
@@ -90,6 +112,9 @@ def test_check_lists_each_name_and_runs_nothing(tmp_path):
             "PyTorch has it, but flowjit does not.*memory_",
         ),
         ("flow.nn.Linaer", AttributeError, "no such name; the nearest are Linear"),
+        ("flow.nn.SyncBatchNorm", AttributeError, "Use BatchNorm1d"),
+        ("flow.nn.ReLU().share_memory()", AttributeError, "use DistributedDataParallel"),
+        ("flow.Tensor.share_memory_", AttributeError, "use DistributedDataParallel"),
         ("flow._C", AttributeError, "insides.*torch.compile"),
     ],
 )

@@ -277,3 +277,14 @@ def test_resnets_have_their_parameters(depth, count):
 def test_errors(call, kind, words):
     with pytest.raises(kind, match=words):
         call()
+
+
+@pytest.mark.parametrize("height", [0, -3])
+def test_a_crop_with_no_rows_never_reaches_the_resize_kernel(height):
+    with pytest.raises(ValueError, match="resized_crop: height and width must be at least 1"):
+        t.functional.resized_crop(noise(8, 8), 0, 0, height, 5, (4, 4))
+
+
+def test_the_resize_function_checks_max_size():
+    with pytest.raises(ValueError, match="max_size goes with one size"):
+        t.functional.resize(noise(8, 8), (4, 20), max_size=10)
