@@ -256,10 +256,8 @@ def gather(
 ) -> Work | None:
     """`all_gather`, but only rank `dst` has a list."""
     ranks, sent = get_group("gather", group), host.raw_bytes(_host_copy(tensor))
-    root, description = (
-        position(ranks, "dst", dst),
-        f"calls gather to rank {dst} of {arguments.describe(tensor)}",
-    )
+    root = position(ranks, "dst", dst)
+    description = f"calls gather to rank {dst} of {arguments.describe(tensor)}"
     if root == ranks.rank:
         write = _row_writer("gather", _require_each(ranks, "gather_list", gather_list, tensor))
         rows = empty(ranks.size, *tensor.shape, dtype=tensor.dtype, device="cpu")

@@ -22,10 +22,8 @@ def _header(tensor: Tensor) -> bytes:
 def _start_send(op: str, tensor: Tensor, dst: int, group: object, tag: int) -> Work:
     ranks = get_group(op, group)
     arguments.require_range("tag", tag, 0, _HIGHEST_TAG)
-    peer, message = (
-        position(ranks, "dst", dst),
-        _header(tensor) + bytes(host.raw_bytes(_host_copy(tensor))),
-    )
+    peer = position(ranks, "dst", dst)
+    message = _header(tensor) + bytes(host.raw_bytes(_host_copy(tensor)))
     if op == "send" and peer == ranks.rank:
         raise InvalidError(f"dst is {dst}, which is this rank")
     return ranks.transfer(

@@ -54,9 +54,8 @@ class ContinuousBernoulli(ProbsOrLogits, ExponentialFamily):
     @property
     def mean(self) -> Tensor:
         is_small, h, far = self._halves()
-        return (
-            1 + (h / 3 - h**3 / 45 + h**5 / 472.5).where(is_small, 1 / far.tanh() - 1 / far)
-        ) / 2
+        series = h / 3 - h**3 / 45 + h**5 / 472.5
+        return (1 + series.where(is_small, 1 / far.tanh() - 1 / far)) / 2
 
     @property
     def variance(self) -> Tensor:
@@ -138,10 +137,8 @@ class GeneralizedPareto(Distribution):
         return self.icdf(uniform_like(self.loc, self._extended_shape(sample_shape)))
 
     def log_survival_function(self, value: Tensor) -> Tensor:
-        z, (is_tiny, c) = (
-            (self._checked(value) - self.loc) / self.scale,
-            _apart_from_zero(self.concentration),
-        )
+        z = (self._checked(value) - self.loc) / self.scale
+        is_tiny, c = _apart_from_zero(self.concentration)
         return -(z - self.concentration * z * z / 2).where(is_tiny, (c * z).log1p() / c)
 
     def log_prob(self, value: Tensor) -> Tensor:

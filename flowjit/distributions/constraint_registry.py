@@ -30,12 +30,10 @@ class ConstraintRegistry:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """The two built-in registries are pickled by name."""
-        names = [name for name in ("biject_to", "transform_to") if globals()[name] is self]
-        return (
-            (resolve_name, (f"{__package__}:{names[0]}",))
-            if names
-            else super().__reduce_ex__(protocol)
-        )
+        for name in ("biject_to", "transform_to"):
+            if globals()[name] is self:
+                return resolve_name, (f"{__package__}:{name}",)
+        return super().__reduce_ex__(protocol)
 
     def __call__(self, constraint: c.Constraint) -> t.Transform:
         if type(constraint) not in self._registry:

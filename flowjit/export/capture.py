@@ -75,13 +75,11 @@ class _SymbolicSpecialization(Specialization):
     """It has a graph, but can have no plan. Only one capture sees it."""
 
     def __init__(self, op: Op, key: Key) -> None:
-        self.op, self.key, self.name, self.attributes, self.kinds = (
-            op,
-            key,
-            op.name,
-            key[0],
-            key[1:],
-        )
+        self.op = op
+        self.key = key
+        self.name = op.name
+        self.attributes = key[0]
+        self.kinds = key[1:]
         self.form = Form()  # It has the settings of the call, such as TF32.
         self._lowered = lowering = self._lower(self.attributes, self.kinds)
         self.outputs = [

@@ -73,11 +73,9 @@ class _Dims:
         if not isinstance(size, torch.SymInt) or not (expr := size.node.expr).free_symbols:
             return None
         symbol, *others = expr.free_symbols
-        limits, scale, offset = (
-            self._ranges.get(symbol),
-            expr.coeff(symbol, 1),
-            expr.coeff(symbol, 0),
-        )
+        limits = self._ranges.get(symbol)
+        scale = expr.coeff(symbol, 1)
+        offset = expr.coeff(symbol, 0)
         if others or limits is None or expr != scale * symbol + offset or scale <= 0:
             raise ExportError(f"from_torch: {name} is {expr}, which no Dim can describe")
         # PyTorch notes a least size of 2 for one that it chose itself, and lets a call have less.
@@ -137,10 +135,8 @@ def from_torch(exported: Any) -> ExportedProgram:
     if missing := dict.fromkeys(filter(None, map(checker.objection, nodes))):
         raise ExportError(f"from_torch: flowjit lacks these ops: {'; '.join(missing)}")
     own, declared = [*map(steps.step_for, nodes)], program.graph_signature
-    (model, weights), fakes = (
-        _holder(program),
-        {x.name: x.meta.get("val") for x in program.graph.nodes},
-    )
+    model, weights = _holder(program)
+    fakes = {x.name: x.meta.get("val") for x in program.graph.nodes}
 
     inputs = [x.arg for x in declared.input_specs if x.kind == InputKind.USER_INPUT]
     values = [x.value if isinstance(x, ConstantArgument) else fakes[x.name] for x in inputs]

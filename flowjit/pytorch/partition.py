@@ -83,10 +83,8 @@ def partitioned(module: GraphModule) -> tuple[GraphModule, list[str]]:
     def add_segment(computed: list[Node]) -> None:
         reached = own.reached(computed)
         inside = {*computed, *own.light.intersection(reached)}
-        inputs, outputs = (
-            [x for x in reached if x not in inside],
-            [x for x in computed if x in shared],
-        )
+        inputs = [x for x in reached if x not in inside]
+        outputs = [x for x in computed if x in shared]
         tensors = [x for x in inputs if isinstance(x.meta.get("val"), torch.Tensor)]
         numbers = [x for x in inputs if not isinstance(x.meta.get("val"), torch.Tensor)]
         segment = Segment([x for x in nodes if x in inside], tensors, numbers, outputs)

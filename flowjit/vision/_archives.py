@@ -96,9 +96,8 @@ class MNIST(_InMemory):
 class FashionMNIST(MNIST):
     """Clothes in the format of `MNIST`, from `root/FashionMNIST/raw`."""
 
-    classes = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot".split(
-        ","
-    )
+    classes = "T-shirt/top Trouser Pullover Dress Coat Sandal Shirt Sneaker Bag".split()
+    classes += ["Ankle boot"]
 
 
 class KMNIST(MNIST):

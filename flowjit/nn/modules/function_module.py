@@ -45,9 +45,9 @@ class FunctionModule(Module):
         ]
         cls.__doc__ = (of.__doc__ or "").partition("\n\n")[0]
         cls._settings = Signature(settings or list(found.values()))
-        names = [x for x in cls._settings.parameters if x not in _OLD_FLAGS] + [
-            "training"
-        ] * has_mode
+        names = [x for x in cls._settings.parameters if x not in _OLD_FLAGS]
+        if has_mode:
+            names.append("training")
         leading = list(takewhile(names.__contains__, leading))
         cls._passing = of, inputs, leading, [name for name in names if name not in leading]
 

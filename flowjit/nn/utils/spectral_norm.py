@@ -42,11 +42,10 @@ class SpectralNorm(WeightHook):
 
     def compute_weight(self, module: Module, do_power_iteration: bool = True) -> Tensor:
         weight, u, v = (getattr(module, f"{self.name}_{x}") for x in ("orig", "u", "v"))
+        iterations = self.n_power_iterations if do_power_iteration and module.training else 0
         with no_grad():
             matrix = as_matrix(weight, self.dim)
-            for _ in range(
-                self.n_power_iterations if do_power_iteration and module.training else 0
-            ):
+            for _ in range(iterations):
                 v.copy_(F.normalize(u @ matrix, 2, 0, self.eps))
                 u.copy_(F.normalize(matrix @ v, 2, 0, self.eps))
         return spectrally_normalized(weight, u, v, self.dim)

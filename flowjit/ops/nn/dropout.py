@@ -6,7 +6,6 @@ from typing import Any
 
 from flowjit.core import arguments, promotion
 from flowjit.core.composite import Ints, composite, require_float, require_rank
-from flowjit.core.errors import InvalidError
 from flowjit.core.op import Op, like_operands
 from flowjit.core.registry import Samples
 from flowjit.core.tensor import Tensor
@@ -40,8 +39,7 @@ _scaled: Op = Op(
 
 
 def _dropout(input: Tensor, shape: Ints, p: float, training: bool, inplace: bool) -> Tensor:
-    if not 0 <= p <= 1:
-        raise InvalidError(f"p must be from 0 to 1, not {p}")
+    arguments.require_range("p", p, 0, 1)
     if not (training and p):
         return input
     require_float("input", input)

@@ -205,9 +205,8 @@ def multilabel_margin_loss(
     if input.ndim == 2 or target.ndim > 1 or target.numel() != input.numel():
         require_shape("target", target, input.shape)
     labels, classes = target.reshape(x.shape), x.shape[1]
-    if not holds(
-        (labels >= -1) & (labels < classes), text := f"target must be -1 to {classes - 1}"
-    ):
+    text = f"target must be -1 to {classes - 1}"
+    if not holds((labels >= -1) & (labels < classes), text):
         raise InvalidError(f"{text}, not {int(labels.min())} to {int(labels.max())}")
     is_listed, labels = (labels < 0).cumsum(1) == 0, labels.clamp(min=0)
     is_wrong = labels.new_zeros(x.shape).scatter_add(1, labels, is_listed.long()) == 0

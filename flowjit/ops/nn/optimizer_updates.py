@@ -168,10 +168,8 @@ def _asgd_correction(steps: Expr, eta: Expr, mu: Expr, *numbers: Expr) -> Exprs:
 def _rprop(x: Expr, grad: Expr, buffers: Exprs, numbers: Exprs) -> Exprs:
     (shrink, grow, least, most), agreement = numbers, grad * buffers[0]
     factor = select(agreement > 0.0, grow, select(agreement < 0.0, shrink, 1.0))
-    size, grad = (
-        minimum(maximum(buffers[1] * factor, least), most),
-        select(agreement < 0.0, 0.0, grad),
-    )
+    size = minimum(maximum(buffers[1] * factor, least), most)
+    grad = select(agreement < 0.0, 0.0, grad)
     return x - select(grad > 0.0, size, select(grad < 0.0, -size, 0.0)), grad, size
 
 

@@ -182,12 +182,11 @@ def gaussian_blur(
         raise ValueError(f"gaussian_blur: sigma must be positive, not {sigma}")
 
     def weights(x: Tensor) -> Tensor:
-        across, down = (
-            (((arange(n, dtype=x.dtype, device=x.device) - n // 2) / width).square() / -2).softmax(
-                0
-            )
-            for n, width in zip(sizes, sigmas, strict=True)
-        )
+        def bell(n: int, width: float) -> Tensor:
+            offsets = arange(n, dtype=x.dtype, device=x.device) - n // 2
+            return ((offsets / width).square() / -2).softmax(0)
+
+        across, down = map(bell, sizes, sigmas)
         return down.outer(across)
 
     return _convolved(pad(img, [n // 2 for n in sizes], padding_mode="reflect"), weights)

@@ -170,10 +170,8 @@ class RandomRotation(_Turning):
         center: Sequence[float] | None = None,
         fill: Fill = 0,
     ) -> None:
-        self.degrees, self.interpolation = (
-            self._angles("degrees", degrees),
-            self._interpolation(interpolation),
-        )
+        self.degrees = self._angles("degrees", degrees)
+        self.interpolation = self._interpolation(interpolation)
         self.expand, self.center, self.fill = expand, center, fill
 
     @staticmethod
@@ -207,11 +205,9 @@ class RandomAffine(_Turning):
             (shear[:2], shear[2:]) if isinstance(shear, Sequence) and len(shear) == 4 else [shear]
         )
         self.shear = shear and [x for pair in ranges for x in self._angles("shear", pair)]
-        self.interpolation, self.fill, self.center = (
-            self._interpolation(interpolation),
-            fill,
-            center,
-        )
+        self.interpolation = self._interpolation(interpolation)
+        self.fill = fill
+        self.center = center
 
     @staticmethod
     def get_params(

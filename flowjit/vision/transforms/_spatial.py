@@ -79,10 +79,8 @@ def _resized_box(
         return _resize(img, box, shape, mode)
     if mode.value not in ("nearest", "nearest-exact", "bilinear", "bicubic"):
         raise NotImplementedError(f"{op}: a tensor cannot be resized by {mode.name}")
-    part, smooths = (
-        crop(img, top, left, bottom - top, right - left),
-        bool(antialias) and mode in _KERNEL_MODES,
-    )
+    part = crop(img, top, left, bottom - top, right - left)
+    smooths = bool(antialias) and mode in _KERNEL_MODES
     if part.shape[-2:] == shape:
         return part
     interpolate = nn_functional().interpolate
@@ -153,9 +151,8 @@ def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
         max(x, 0) for x in (-left, -top, left + width - full_width, top + height - full_height)
     ]
     left, top = left + borders[0], top + borders[1]
-    return (pad(img, borders) if any(borders) else img)[
-        ..., top : top + height, left : left + width
-    ]
+    img = pad(img, borders) if any(borders) else img
+    return img[..., top : top + height, left : left + width]
 
 
 def center_crop(img: Any, output_size: Size) -> Any:
@@ -215,10 +212,8 @@ def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant")
         canvas = _colours("pad", img, fill).to(img.dtype).expand(*img.shape[:-2], *shape).clone()
         canvas[..., top : top + height, left : left + width] = img
         return canvas
-    rows, columns = (
-        np.pad(np.arange(height), (top, bottom), mode),
-        np.pad(np.arange(width), (left, right), mode),
-    )
+    rows = np.pad(np.arange(height), (top, bottom), mode)
+    columns = np.pad(np.arange(width), (left, right), mode)
     if isinstance(img, Tensor):
         picked = img.index_select(-2, tensor(rows, device=img.device))
         return picked.index_select(-1, tensor(columns, device=img.device))
@@ -312,10 +307,8 @@ def rotate(
         return img.rotate(
             angle, filter_of(mode), expand, center, fillcolor=_colours("rotate", img, fill)
         )
-    matrix, shape = (
-        _inverse_map(center or (width / 2, height / 2), -angle, (0, 0), 1, (0, 0)),
-        [height, width],
-    )
+    matrix = _inverse_map(center or (width / 2, height / 2), -angle, (0, 0), 1, (0, 0))
+    shape = [height, width]
     if expand:
         for k, (p, q, origin) in enumerate((matrix[3:], matrix[:3])):
             corners = [round(p * x + q * y + origin, 4) for x in (0, width) for y in (0, height)]
