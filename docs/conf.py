@@ -3,6 +3,8 @@
 project = html_title = "flowjit"
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 html_theme = "furo"
+html_static_path = ["static"]
+html_css_files = ["manual.css"]
 html_show_copyright = html_copy_source = False
 myst_heading_anchors = 3
 default_role = "code"  # Docstrings mark code as Markdown does.

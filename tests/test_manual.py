@@ -45,7 +45,8 @@ def test_a_page_runs_and_shows_what_it_prints(page, tmp_path, monkeypatch):
     Image.new("RGB", (300, 400)).save("photos/cat/1.jpg")
     (script := tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
     printed = (ranks(2, script) if page == "distributed" else python(script)).stdout
-    assert not set("".join(blocks(page, "text")).splitlines()) - set(printed.splitlines())
+    shown = "".join(blocks(page, "text"))  # An excerpt may drop its indentation.
+    assert not {*map(str.lstrip, shown.splitlines())} - {*map(str.lstrip, printed.splitlines())}
     assert all(word in printed for word in re.findall(r"`(v[a-z]+ps)`", PAGES[page].read_text()))
 
 
