@@ -48,6 +48,7 @@ def use_emulator(monkeypatch):
     monkeypatch.setattr(object_code, "compile_kernel", ptx_or_code)
     monkeypatch.setattr(driver, "gpu_target", lambda major, minor: _EMULATED)
     _use(lambda: fake, monkeypatch)
+    gc.freeze()  # Otherwise each collection walks all that the GPU's compiler has kept so far.
     return fake
 
 
