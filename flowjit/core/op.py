@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from ctypes import c_double
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from threading import get_ident
 from typing import Any, NoReturn, cast
 from weakref import WeakSet
@@ -22,7 +23,7 @@ from flowjit.core.failed_check import failed_check
 from flowjit.core.grad_mode import mode
 from flowjit.core.modes import active_modes, current_mode, flush_for, logs, tracers
 from flowjit.core.node import NodeTemplate
-from flowjit.core.plan_cache import PlanCache
+from flowjit.core.plan_cache import PlanCache, evict_down_to
 from flowjit.core.specialization import Attributes, Key, LoweredOp, as_graph, forget_forms
 from flowjit.core.tensor import Operand, Tensor, allocated, has_values, new_tensor, rebind, view_of
 from flowjit.core.transfer import copy_to_device
@@ -45,6 +46,9 @@ from flowjit.runtime.plan import Plan
 
 # These limits are for each op.
 _MAX_PLANS, _RECENT = 4096, 16
+# Hundreds of ops could together hold gigabytes, so their total is checked now and then.
+_MAX_TOTAL, _CHECK_PERIOD = 32768, 1024
+_made = count(1)
 _all_ops: WeakSet[Op] = WeakSet()
 on_forget_plans: list[Callable[[], None]] = []  # These clear the caches of plans in higher layers.
 
@@ -134,6 +138,8 @@ class Op(OpDef):
         if found is None:
             if active_modes and (own := current_mode()) and (found := own.specialize(self, key)):
                 return cast(Specialization, found)
+            if next(_made) % _CHECK_PERIOD == 0:
+                evict_down_to(_MAX_TOTAL, [op.specializations for op in list(_all_ops)])
             found = Specialization(self, key)
             if found.was_rebound:
                 self.specializations.keep_briefly(found, hash((found.form, found.sizes)), _RECENT)

@@ -2,7 +2,7 @@
 
 import random
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, Protocol, TypeVar
 
 _MAX_GHOSTS = 8192
@@ -64,9 +64,9 @@ class PlanCache(dict[Hashable, E]):
 
     def _make_room(self) -> None:
         while self and (len(self) >= self.max_entries or self._weight > self.max_weight):
-            self._evict()
+            self.evict()
 
-    def _evict(self) -> None:
+    def evict(self) -> None:
         """At random, so that a program which cycles through too many entries still finds most."""
         entries = list(self.values())
         for entry in _rng.sample(entries, -(-len(entries) // 16)):
@@ -78,3 +78,9 @@ class PlanCache(dict[Hashable, E]):
         super().clear()
         self._recent.clear()
         self._weight = 0
+
+
+def evict_down_to(total: int, caches: Sequence[PlanCache[Any]]) -> None:
+    """The largest cache gives way, so that an op with a few plans keeps them."""
+    while sum(map(len, caches)) > total:
+        max(caches, key=len).evict()

@@ -17,7 +17,7 @@ from flowjit.compiler.fake_mode import FakeMode
 from flowjit.compiler.trace_cache import CompiledTrace
 from flowjit.core.executable import Rebindable
 from flowjit.core.modes import dispatch_mode
-from flowjit.core.op import Specialization, forget_plans
+from flowjit.core.op import Specialization, _all_ops, forget_plans
 from flowjit.core.registry import OPS
 from flowjit.ir import graph, kernel
 from flowjit.lowering.target import find_target
@@ -196,6 +196,15 @@ def test_shapes_that_recur_keep_their_plans(wrapper):
         function(x[:n])
     with patch.object(Rebindable, "make_plan", side_effect=AssertionError):
         assert [len(function(x[:n])) for n in range(100, 300)] == list(range(100, 300))
+
+
+def test_the_plans_of_all_ops_together_are_bounded():
+    x = flow.arange(300.0)
+    forget_plans()
+    with patch.multiple("flowjit.core.op", _MAX_TOTAL=100, _CHECK_PERIOD=10):
+        for n in [*range(100, 300)] * 2:
+            assert x[:n].neg().abs().amax().item() == n - 1
+            assert sum(len(op.specializations) for op in _all_ops) <= 110
 
 
 def test_a_trace_of_many_shapes_is_fused_once():
