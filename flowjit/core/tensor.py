@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from math import prod
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, cast, overload
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias, cast, overload
 from weakref import ref
 
 from flowjit.core import device as devices
@@ -57,6 +57,52 @@ class Size(tuple[int, ...]):
 
     def __repr__(self) -> str:
         return f"{shown_package[0]}.Size({list(self)})"
+
+
+class _SizeMethod:
+    """The part of `tensor.size` that is PyTorch's method."""
+
+    _sizes: tuple[int, ...]  # A plain tuple is faster to index.
+    _shape: Size
+
+    @overload
+    def __call__(self) -> Size: ...
+    @overload
+    def __call__(self, dim: int) -> int: ...
+    def __call__(self, dim: int | None = None) -> Size | int:
+        if dim is None:
+            return self._shape
+        sizes = self._sizes
+        if type(dim) is int and -len(sizes) <= dim < len(sizes):
+            return sizes[dim]
+        return _entry("size", sizes, dim)
+
+
+class _Count(_SizeMethod, int):
+    """`tensor.size`: the number of elements, which can also be called."""
+
+    def __reduce__(self) -> tuple[type[int], tuple[int]]:
+        return int, (int(self),)
+
+
+class _VaryingCount(_SizeMethod):
+    """`tensor.size` for a symbolic shape. To make an int of it would fix the sizes."""
+
+    def _refuse(self, *other: object) -> NoReturn:
+        raise TypeError("size: the number of elements may vary here, so use numel()")
+
+    __bool__ = __index__ = __eq__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+
+
+if TYPE_CHECKING:
+    from builtins import property as _callable_property
+else:
+
+    class _callable_property(property):
+        """It lets `Tensor.size(x)` work, as it does for a method."""
+
+        def __call__(self, tensor, *args, **kwargs):
+            return self.fget(tensor)(*args, **kwargs)
 
 
 class Tensor(Array, TensorMethods):
@@ -133,12 +179,18 @@ class Tensor(Array, TensorMethods):
 
     ndimension, nelement = dim, numel
 
-    @overload
-    def size(self) -> Size: ...
-    @overload
-    def size(self, dim: int) -> int: ...
-    def size(self, dim: int | None = None) -> Size | int:
-        return self.shape if dim is None else _entry("size", self._layout.shape, dim)
+    @_callable_property
+    def size(self) -> _Count:
+        """`size()` is the shape, and `size(dim)` one entry of it, as in PyTorch.
+
+        Without a call it is the number of elements, as in NumPy and the array API standard.
+        """
+        layout = self._layout
+        if layout.count is None:
+            count = _Count(layout.numel) if type(layout.numel) is int else _VaryingCount()
+            count._sizes, count._shape = layout.shape, Size(layout.shape)
+            layout.count = count
+        return layout.count  # type: ignore[no-any-return]
 
     @overload
     def stride(self) -> tuple[int, ...]: ...

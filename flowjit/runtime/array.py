@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import islice
 from math import prod
+from typing import Any
 from weakref import ref
 
 from flowjit.ir import affine
@@ -35,6 +36,7 @@ class Layout:
         "__weakref__",
         "_repeats",
         "contiguous",
+        "count",
         "device",
         "dtype",
         "flags",
@@ -69,6 +71,7 @@ class Layout:
         self.contiguous = affine.is_row_major(shape, strides)
         self.row: Layout | None = None  # The layout of `x[i]`, cached at first use.
         self.twin: Layout | None = None  # The same layout with REQUIRES_GRAD flipped, cached too.
+        self.count: Any = None  # The value of `Tensor.size`, cached too.
         self._repeats: bool | None = None
 
     @property
