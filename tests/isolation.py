@@ -53,7 +53,7 @@ def _settings():
         "environment": sorted(variables),
         "warning filters": list(warnings.filters),
         "import paths": (list(sys.path), list(sys.path_hooks), sys.getdlopenflags()),
-        # flowjit's finder comes last, and answers only for names under `flowjit.`.
+        # flowjit's finders answer only for names under `flowjit.`.
         "import finders": [x for x in sys.meta_path if not _is_ours(type(x).__module__)],
         "first import finder": sys.meta_path[0],
         "interpreter": (sys.getrecursionlimit(), sys.getswitchinterval(), threading.stack_size()),
