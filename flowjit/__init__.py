@@ -52,6 +52,7 @@ from flowjit.ops.interop.copy_pickle import _rebuild_tensor as _rebuild_tensor
 if _TYPE_CHECKING:
     from flowjit import accelerator as accelerator
     from flowjit import amp as amp
+    from flowjit import array_api as array_api
     from flowjit import autograd as autograd
     from flowjit import backends as backends
     from flowjit import cache as cache
@@ -110,8 +111,8 @@ complex128 = cdouble = _dtypes.C128
 newaxis = None
 
 _SUBMODULES = """
-    accelerator amp autograd backends cache cuda distributed distributions export fft func language
-    linalg masked nn optim special testing utils
+    accelerator amp array_api autograd backends cache cuda distributed distributions export fft func
+    language linalg masked nn optim special testing utils
 """.split()
 # `import *` leaves these out. They would hide a program's own imports, or they need Pillow.
 _UNLISTED = ["multiprocessing", "random", "signal", "version", "vision"]

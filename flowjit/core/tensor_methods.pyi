@@ -33,6 +33,8 @@ class TensorMethods(_Conversions):
     def __add__(self, other: Any) -> Tensor: ...
     def __and__(self, other: Any) -> Tensor: ...
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]: ...
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """`flowjit.array_api`. Its newest revision serves the earlier ones too."""
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         """Other calls, such as `np.sin(tensor)` and `array += tensor`, are NumPy's to compute."""
     def __bool__(self) -> bool: ...
@@ -1185,6 +1187,8 @@ class TensorMethods(_Conversions):
         """`to(dtype)`, `to(device, dtype)` or `to(other)`. It copies only if it must, or if asked."""
     def to_dense(self) -> Tensor:
         """The tensor itself, since every tensor is dense."""
+    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
+        """`to(device)`, by its name in the array API standard."""
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
     def topk(self, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, out: Sequence[Tensor] | None = None, axis: int = -1) -> ValuesAndIndices:
