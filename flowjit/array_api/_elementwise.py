@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import flowjit as flow
@@ -38,18 +39,18 @@ def _named(function: Any, name: str, op: str) -> Any:
 
 def _unary(name: str, op: str = "", floats: bool = False) -> _Unary:
     """`op` names the op if its name differs. With `floats`, integers become float64 first."""
-    run = getattr(flow, op or name)
+    run: Callable[..., Tensor] = getattr(flow, op or name)
 
-    def function(x: Tensor, /) -> Any:
+    def function(x: Tensor, /) -> Tensor:
         return run(as_floating(x) if floats else x)
 
     return _named(function, name, op or name)  # type: ignore[no-any-return]
 
 
 def _binary(name: str, op: str = "", floats: bool = False) -> _Binary:
-    run = getattr(flow, op or name)
+    run: Callable[..., Tensor] = getattr(flow, op or name)
 
-    def function(x1: Operand, x2: Operand, /) -> Any:
+    def function(x1: Operand, x2: Operand, /) -> Tensor:
         dtype = common_dtype(x1, x2)
         return run(*promoted(x1, x2, dtype=floating(dtype) if floats else dtype))
 

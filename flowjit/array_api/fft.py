@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import flowjit as flow
@@ -19,11 +20,11 @@ __all__ = [
 
 
 def _along_one(name: str) -> Any:
-    run = getattr(flow.fft, name)
+    run: Callable[..., Tensor] = getattr(flow.fft, name)
 
     def transform(
         x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: str | None = "backward"
-    ) -> Any:
+    ) -> Tensor:
         return run(as_floating(x), n, dim_of(axis, x), norm)
 
     transform.__doc__ = f"As `flowjit.fft.{name}`."
@@ -31,7 +32,7 @@ def _along_one(name: str) -> Any:
 
 
 def _along_several(name: str) -> Any:
-    run = getattr(flow.fft, name)
+    run: Callable[..., Tensor] = getattr(flow.fft, name)
 
     def transform(
         x: Tensor,
@@ -40,7 +41,7 @@ def _along_several(name: str) -> Any:
         s: Ints | None = None,
         axes: Ints | None = None,
         norm: str | None = "backward",
-    ) -> Any:
+    ) -> Tensor:
         return run(as_floating(x), s, None if axes is None else dims_of(axes, x.ndim), norm)
 
     transform.__doc__ = f"As `flowjit.fft.{name}`."
