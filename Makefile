@@ -64,7 +64,8 @@ $(PASSED)/%: $(SOURCES) $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-
 	mkdir -p $(@D) && touch $@
 
 soak: $(FOR_TESTS) .venv/has-peers
-	FLOWJIT_TEST_SOAK=1 $(PYTEST) tests/pytorch/test_programs.py
+	FLOWJIT_TEST_SOAK=1 $(PYTEST) tests/pytorch/test_programs.py \
+	  $(addprefix tests/pytorch/test_export.py::test_random_programs_,in_the_interpreter as_machine_code)
 
 lint: .venv/has-lint .venv/has-vision .venv/has-distributed
 	$(BIN)/ruff check .

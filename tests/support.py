@@ -24,6 +24,7 @@ TIER = os.environ.get("FLOWJIT_TEST_TIER", "standard")
 assert TIER in TIERS, f"FLOWJIT_TEST_TIER must be one of {TIERS}, not {TIER!r}"
 FULL = TIER == "full"
 ON_GPU = os.environ.get("FLOWJIT_TEST_GPU") == "1"
+SOAK = os.environ.get("FLOWJIT_TEST_SOAK") == "1"
 SEED = int(os.environ.get("FLOWJIT_TEST_SEED", "0"))
 
 ALL, FLOATS, INTEGERS, NUMBERS = (

@@ -184,7 +184,7 @@ class Tracer:
 
     def _snapshot(self, tensor: Tensor) -> Tensor | None:
         """Reads of unchanged memory share a snapshot, so that they fuse as reads of one tensor."""
-        readable(tensor)
+        readable(wrap(tensor._storage, tensor._layout.physical, tensor._offset))
         key = id(tensor._storage), tensor._layout.dtype
         found = self.snapshots[key]() if key in self.snapshots else None
         if found is None or not found.is_current(tensor):

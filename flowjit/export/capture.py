@@ -37,7 +37,7 @@ from flowjit.ir.size_expr import Converter, Requirement, symbol
 from flowjit.ir.sizes import Sizes
 from flowjit.ir.verify_module import is_inside
 from flowjit.runtime import native_library, trace
-from flowjit.runtime.array import MAX_DIMENSIONS, Layout
+from flowjit.runtime.array import MAX_DIMENSIONS, Layout, batched
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.storage import Storage, original
@@ -83,7 +83,8 @@ class _SymbolicSpecialization(Specialization):
         self.form = Form()  # It has the settings of the call, such as TF32.
         self._lowered = lowering = self._lower(self.attributes, self.kinds)
         self.outputs = [
-            make_layout(x.dtype, x.shape, x.strides, x.device) for x in lowering.outputs
+            batched(make_layout(x.dtype, x.physical.shape, x.physical.strides, x.device), x.levels)
+            for x in lowering.outputs
         ]
         vars(self).update(lowering.facts()._asdict())
 

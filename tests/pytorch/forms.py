@@ -1,5 +1,6 @@
 """A call of each op, for random programs. `blanks` says what the names in braces stand for."""
 
+import re
 from math import prod
 from typing import NamedTuple
 
@@ -143,6 +144,21 @@ FORMS = [
     *_forms(_GENTLE, _REALS, rough=True),
     *_forms(_STEEP, _REALS, needs_exact=True, rough=True),
 ]
+# Under `vmap`, no shape may depend on values, and random numbers need a choice of `randomness`.
+_NOT_MAPPABLE = re.compile(r"masked_select|nonzero|unique|bincount|drawn|dropout")
+MAPPABLE = [x for x in FORMS if not _NOT_MAPPABLE.search(x.text)]
+
+_COMPLEX = """
+conj_physical; neg; square; {x}.conj().resolve_conj(); lib.mul({x}, {s}); lib.sub({x}, {s}, alpha=2)
+lib.mul({x}, 0.5 - 2j); lib.div({x}, {s}.real ** 2 + 1 + 1j * {s}.imag); ({x} * {x}.conj()).real
+({x} + 300).abs(); ({x} + 300).angle(); ({x} + 300).log(); ({x} + 300).sqrt(); ({x} / 200).exp()
+({x} / 200).sin(); ({x} / 400).tanh(); ({x} + 300).sgn(); {x}.mean({d}); ({x} / 200).cumsum({d})
+lib.matmul({x}, {s}.mH); lib.cat([{x}, {s}], {d}); {x}.roll(1, {d}); {x}.gather({d}, {at})
+lib.where({mask}, {x}, {s}); {x}.masked_fill({mask}, 1j); {x}.index_add({d}, {all}, {s}); tril
+{x}.to(lib.complex128); lib.fft.fft({x}, dim={d}); lib.fft.ifftn({x}); F.pad({x}, (1, 2))
+lib.fft.rfft({x}.imag, dim={d}); lib.fft.irfft({x}, dim={d}); lib.polar({x}.real, {s}.imag / 64)
+"""
+COMPLEX = _forms(_COMPLEX, (torch.complex64, torch.complex128), rough=True)
 
 
 def blanks(rng, x, shape):
@@ -194,4 +210,12 @@ def dense(lib, x):
     return x.detach() if lib is flow else x.detach().contiguous()
 
 
-HELPERS = {"filters": filters, "invertible": invertible, "drawn": drawn, "dense": dense}
+def mapped(lib, function, dims, x, y):
+    """PyTorch runs a loop, since its own `vmap` lacks rules for some ops."""
+    if lib is flow:
+        return flow.vmap(function, dims)(x, y)
+    others = [y] * x.size(dims[0]) if dims[1] is None else y.unbind(dims[1])
+    return torch.stack([function(*pair) for pair in zip(x.unbind(dims[0]), others, strict=True)])
+
+
+HELPERS = {x.__name__: x for x in (filters, invertible, drawn, dense, mapped)}

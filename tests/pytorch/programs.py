@@ -5,13 +5,14 @@ last bits. Rough values reach only smooth ops, so that all others can be compare
 """
 
 import random
+import re
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from tests.pytorch.forms import FORMS, HELPERS, blanks
+from tests.pytorch.forms import COMPLEX, FORMS, HELPERS, MAPPABLE, blanks
 
 DTYPES = ["float32"] * 5 + ["float64", "int64", "int32", "int8", "uint8", "float16", "bfloat16"]
 _SMALL = 3000
@@ -87,12 +88,13 @@ def _namespace(lib, arrays):
 
 
 class _Writer:
-    def __init__(self, seed, sizes):
+    def __init__(self, seed, sizes, is_extended):
         self.rng, self.data = random.Random(seed), np.random.default_rng(seed)
         self.sizes = [self.rng.choice([1, 2, 3, 4, 4, 5, 6]) for _ in range(2)]
         self.sizes.append(self.rng.choice([2, 3, 8, 12, 17, 36, 70]))
         self.sizes, self.is_resized = list(sizes or self.sizes), sizes is not None
         self.names, self.blocks, self.lines = _namespace(torch, []), {}, []
+        self.is_extended = is_extended
         self.arrays, self.bases, self.leaves, self.used = [], [], [], set()
 
     def attempt(self, line, *sources, block=None, rough=False):
@@ -110,6 +112,9 @@ class _Writer:
             self.blocks[name] = block or Block(rough)
         if block:
             block.rough |= rough
+        elif self.is_extended and name in self.names and re.search("max|min|clamp", line):
+            # Either zero may be the greater, and a later op could show which was.
+            self.blocks[name].noise = any(_has_negative_zero(self.names[x]) for x in sources)
         if any(self.names[x].requires_grad for x in sources):
             for x in sources:
                 self.blocks[x].saved = True
@@ -158,7 +163,7 @@ class _Writer:
     def is_tame(self, x):
         fewest, most = (0, 200_000) if self.is_resized else (1, _SMALL)
         fits = x.ndim < 5 and fewest <= x.numel() <= most
-        return fits and (not x.is_floating_point() or bool((x.detach().abs() <= 200).all()))
+        return fits and (_is_whole(x) or bool((x.detach().abs() <= 200).all()))
 
     def partner(self, name, into=False, exact=False):
         """An expression that broadcasts with `name`, and the names in it."""
@@ -216,8 +221,8 @@ class _Writer:
         halves = {x.dtype for x in tensors if x.dtype in HALVES}
         # Whether PyTorch rounds a factor of one element first depends on the side that it is on.
         single = [x for x in tensors if x.numel() == 1 or not any(x.stride())]
-        delicate |= any((x.to(half).double() != x).any() for x in single for half in halves)
-        return not (delicate and halves)
+        rounded = ((x.to(half).double() != x).any() for x in single for half in halves)
+        return not (halves and (delicate or any(rounded)))
 
     def smooth(self):
         x = self.pick(lambda x: x.dtype in (torch.float32, torch.float64))
@@ -247,7 +252,7 @@ class _Writer:
         kind = self.rng.choice(["sum", "sum", "sum", "amin", "amax", "argmax", "cumsum"])
         x = self.pick(lambda x: x.ndim, exact="sum" not in kind)
         tensor, dims = self.names[x], sorted({self.dim(x), self.dim(x)})
-        rough = "sum" in kind and not _sums_exactly(tensor)
+        rough = "sum" in kind and (tensor.is_complex() or not _sums_exactly(tensor))
         where = dims[0] if kind in ("argmax", "cumsum") else dims
         keep = "" if kind == "cumsum" else f", keepdim={self.rng.random() < 0.6}"
         if tensor.dtype not in HALVES or not (rough or kind == "cumsum"):
@@ -256,30 +261,66 @@ class _Writer:
     def note_noise(self, name, source):
         if name and self.blocks[name].rough and all(self.names[x].numel() for x in (name, source)):
             largest = [self.names[x].detach().abs().max() for x in (name, source)]
-            self.blocks[name].noise = bool(largest[0] < 1e-3 * largest[1])
+            self.blocks[name].noise |= bool(largest[0] < 1e-3 * largest[1])
 
     def any_op(self):
         form = self.rng.choice(FORMS)
         x = self.pick(lambda x: _is_small(x) and x.dtype in form.dtypes, form.needs_exact)
-        model, sources = self.names[x], [x]
-        words = blanks(self.rng, x, model.shape)
+        sources, words = [x], blanks(self.rng, x, self.names[x].shape)
         if "{y}" in form.text:
             words["y"], y = self.partner(x, exact=True)
             sources.append(y)
         if "{s}" in form.text:
-            alike = (model.shape, model.dtype)
-            s = self.pick(lambda s: (s.shape, s.dtype) == alike, form.needs_exact)
-            words["s"] = f"flipped({s}, {self.dim(s)})" if s == x else s
+            words["s"], s = self.sibling(x, form.needs_exact)
             sources.append(s)
+        self.apply(form, form.text.format(**words), sources)
+
+    def sibling(self, name, exact=False):
+        """An expression with the shape and dtype of `name`, and the name in it."""
+        alike = self.names[name].shape, self.names[name].dtype
+        s = self.pick(lambda s: (s.shape, s.dtype) == alike, exact)
+        return f"flipped({s}, {self.dim(s)})" if s == name else s, s
+
+    def apply(self, form, text, sources):
         # The strides of some results differ, and with them the views that can be taken.
-        line = f"NEW = ({form.text.format(**words)}).contiguous()"
+        line = f"NEW = ({text}).contiguous()"
         name = self.mixes_well(*sources) and self.attempt(line, *sources, rough=form.rough)
         if name:
             self.used.add(form)
             if form.rough:
-                self.note_noise(name, x)
+                self.note_noise(name, sources[0])
             for kept in (name, *sources):
                 self.blocks[kept].kept |= self.names[name].requires_grad
+
+    def mapped(self):
+        """An op under `vmap`, whose second operand may be the same for all examples."""
+        form = self.rng.choice(MAPPABLE)
+        x = self.pick(
+            lambda x: x.ndim > 1 and x.numel() and _is_small(x) and x.dtype in form.dtypes,
+            form.needs_exact,
+        )
+        (other, s), d, shape = self.sibling(x, form.needs_exact), self.dim(x), self.names[x].shape
+        words = blanks(self.rng, "a", shape[:d] + shape[d + 1 :]) | {"s": "b", "y": "b"}
+        other, dims = self.rng.choice([(other, (d, d)), (f"{other}.select({d}, 0)", (d, None))])
+        function = f"lambda a, b: {form.text.format(**words)}"
+        self.apply(form, f"mapped(lib, {function}, {dims}, {x}, {other})", [x, s])
+
+    def complex(self):
+        """Complex values count as rough, so that other steps give them only to smooth ops."""
+        x = self.pick(lambda x: x.ndim and x.dtype in (torch.float32, torch.float64))
+        other, s = self.sibling(x)
+        self.attempt(f"NEW = lib.complex({x}, {other}).contiguous()", x, s, rough=True)
+        self.complex_op()
+
+    def complex_op(self):
+        x = self.pick(lambda x: x.is_complex() and _is_small(x))
+        if self.rng.random() < 0.3:
+            view = self.rng.choice([f"{x}.real", f"{x}.imag", f"lib.view_as_real({x})"])
+            self.attempt(f"NEW = {view}", x, block=self.blocks[x])
+        else:
+            form, (other, s) = self.rng.choice(COMPLEX), self.sibling(x)
+            words = blanks(self.rng, x, self.names[x].shape)
+            self.apply(form, form.text.format(**words, s=other), [x, s])
 
     def product(self):
         x = self.pick(lambda x: x.ndim in (2, 3) and x.dtype in (torch.float32, torch.float64))
@@ -313,7 +354,8 @@ class _Writer:
         text, y = self.partner(x, into=True, exact=not target.is_floating_point())
         source = self.names[y]
         watched = block.kept or (block.shared and (block.saved or source.requires_grad))
-        if watched or not self.mixes_well(x, y):
+        # PyTorch warns of a lost imaginary part only once.
+        if watched or source.is_complex() > target.is_complex() or not self.mixes_well(x, y):
             return
         forms = [f"{x}.mul_({self.number()})", f"{x}.fill_(1)"]
         if not self.blocks[y].rough:
@@ -348,6 +390,14 @@ def _is_small(x):
     return x.ndim and x.numel() <= _SMALL
 
 
+def _has_negative_zero(x):
+    return x.is_floating_point() and bool((x.signbit() & (x == 0)).any())
+
+
+def _is_whole(x):
+    return not (x.is_floating_point() or x.is_complex())
+
+
 def _sums_exactly(x):
     scaled = x.detach().double() * 256
     return not x.is_floating_point() or bool(
@@ -359,19 +409,21 @@ _WEIGHTS = {
     "view": 5, "arithmetic": 8, "smooth": 3, "jump": 4, "reduction": 4, "product": 2, "lookup": 1,
     "fresh": 1, "mutation": 5, "gradient": 2, "reading": 0.2, "any_op": 14,
 }  # fmt: skip
+_MORE_WEIGHTS = {"mapped": 12, "complex": 5, "complex_op": 8}
 
 
-def random_program(seed, sizes=None, without=()):
+def random_program(seed, sizes=None, without=(), extended=False):
     """Given three `sizes`, it is as nearly the same program at any of them as PyTorch accepts.
 
-    It has no steps of the kinds that `without` names.
+    It has no steps of the kinds that `without` names. If `extended`, it also has `vmap` and
+    complex numbers.
     """
-    writer = _Writer(seed, sizes)
+    writer, weights = _Writer(seed, sizes, extended), _WEIGHTS | (_MORE_WEIGHTS if extended else {})
     for _ in range(writer.rng.randint(1, 3)):
         writer.add_inputs()
     inputs, setup = list(writer.blocks), len(writer.lines)
     length = writer.rng.randint(4, 12 if sizes else 28)
-    for step, kind in enumerate(writer.rng.choices(list(_WEIGHTS), _WEIGHTS.values(), k=length)):
+    for step, kind in enumerate(writer.rng.choices(list(weights), weights.values(), k=length)):
         if sizes:
             writer.rng.seed(
                 f"{seed} {step}"

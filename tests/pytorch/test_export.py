@@ -14,7 +14,7 @@ from flowjit.export import Dim, ExportError, export
 from tests.exported import assert_like_eager, assert_same, without_compiling
 from tests.pytorch.forms import FORMS, HELPERS, blanks
 from tests.pytorch.programs import random_program
-from tests.support import FULL, SEED, some
+from tests.support import FULL, SEED, SOAK, some
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no degrees of freedom")
 
@@ -105,9 +105,13 @@ def _assert_agree(program, actual, expected):
 
 def check(seed, unseen):
     """Returns how many of the unseen sizes the function takes."""
-    program = random_program(seed, SIZES, UNEXPORTED)
+    program = random_program(seed, SIZES, UNEXPORTED, extended=SOAK)
     if NEED_VALUES.search(str(program)):
         return 0
+    # A program cannot return complex tensors.
+    program.results = [
+        f"lib.view_as_real({x}) if {x}.is_complex() else {x}" for x in program.results
+    ]
     names, peer, count = program.defined(flow), program.defined(torch), 0
     function, examples = names["function"], [names[x] for x in program.inputs]
     exported, dims = _exported(function, _inputs(flow, examples, SIZES))
@@ -131,26 +135,38 @@ def check(seed, unseen):
 
 def check_programs(first, runs, unseen, context):
     """Goes on until it has compared that many runs at unseen sizes."""
-    start = random.Random(SEED).randrange(CHECKED) + first
-    for seed in (k % CHECKED for k in range(start, start + CHECKED)):
+    start = 10**6 * SEED + 5 * first if SOAK else random.Random(SEED).randrange(CHECKED) + first
+    for seed in (k if SOAK else k % CHECKED for k in range(start, start + CHECKED)):
         try:
             with context():
                 runs -= check(seed, unseen)
         except Exception as error:
-            error.add_note(f"seed {seed}\n{random_program(seed, SIZES, UNEXPORTED)}")
+            error.add_note(f"seed {seed}\n{random_program(seed, SIZES, UNEXPORTED, SOAK)}")
             raise
         if runs <= 0:
             return
     pytest.fail("too few programs take other sizes")
 
 
-@pytest.mark.parametrize("first", range(0, CHECKED if FULL else 20, 20))
+@pytest.mark.parametrize("first", range(0, 4000 if SOAK else CHECKED if FULL else 20, 20))
 def test_random_programs_in_the_interpreter(first):
     check_programs(first, 100 if FULL else 30, UNSEEN, without_compiling)
 
 
 def test_random_programs_as_machine_code():
-    check_programs(100, 30 if FULL else 4, UNSEEN[1::4], nullcontext)
+    check_programs(100, 30 if FULL or SOAK else 4, UNSEEN[1::4], nullcontext)
+
+
+def test_vmap_with_each_size_dynamic():
+    def function(x):
+        return flow.vmap(lambda column: column.cumsum(0) * column.sum(), 1)(x)
+
+    x = np.arange(15.0).reshape(3, 5)
+    with without_compiling():
+        program = export(
+            function, (flow.ones(4, 6).double(),), dynamic_shapes=[flow.export.dims("a", "b")]
+        )
+        assert_same(program.module()(flow.tensor(x)), (x.cumsum(0) * x.sum(0)).T)
 
 
 class Sum(torch.nn.Module):

@@ -178,6 +178,13 @@ def test_later_calls_which_native_code_takes(program, compiles):
         assert_same(run(flow), expected)
 
 
+def test_a_compiled_vmap_takes_memory_that_numpy_shares():
+    array = np.arange(24.0).reshape(6, 4)
+    found = flow.compile(lambda x: flow.vmap(lambda row: row * row.sum(), 1)(x[1::2]))
+    expected = (array[1::2] * array[1::2].sum(0)).T
+    np.testing.assert_array_equal(found(flow.from_numpy(array)), expected)
+
+
 @pytest.mark.mostly_interpreted(period=1)
 def test_new_sizes_of_the_batch():
     for size in range(12):

@@ -10,11 +10,10 @@ import flowjit as flow
 from tests import mlir
 from tests.pytorch.forms import FORMS, HELPERS, blanks
 from tests.pytorch.programs import flipped, random_program, write
-from tests.pytorch.test_programs import assert_agree, numbers
-from tests.support import FULL, SEED, some
+from tests.pytorch.test_programs import assert_agree, batches
+from tests.support import SEED, some
 
 pytestmark = pytest.mark.mostly_interpreted(period=None)
-BATCH = 5
 PROGRAMS = 400  # Each seed samples these, all of which the full tier runs.
 
 
@@ -42,9 +41,9 @@ def capture(program):
     return mlir.capture(names["function"], *(names[x] for x in bases))
 
 
-@pytest.mark.parametrize("first", range(0, PROGRAMS if FULL else 10, BATCH))
-def test_random_programs(first):
-    programs = {seed: random_program(seed) for seed in numbers(first, BATCH, PROGRAMS)}
+@pytest.mark.parametrize("seeds", batches((10, PROGRAMS, 0, PROGRAMS), 5), ids=lambda x: x[0])
+def test_random_programs(seeds):
+    programs = {seed: random_program(seed) for seed in seeds}
     captured = {seed: capture(x) for seed, x in programs.items()}
     runs = {seed: run for seed, (run, _) in captured.items()}
     for seed in [seed for seed, run in runs.items() if "func.call @library." in run.text]:

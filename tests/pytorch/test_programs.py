@@ -1,6 +1,5 @@
 """Random programs give the same when compiled, in eager mode and in PyTorch."""
 
-import os
 import random
 import re
 from functools import partial
@@ -21,23 +20,36 @@ from tests.interpreted import interpreted
 from tests.pytorch.forms import FORMS
 from tests.pytorch.programs import random_program
 from tests.rebinding import checking
-from tests.support import FULL, MACHINES, SEED
+from tests.support import FULL, MACHINES, SEED, SOAK
 
-BATCH = 10
-SOAK = os.environ.get("FLOWJIT_TEST_SOAK") == "1"
-SOAKED = 100_000, 3_000
-INTERPRETED, COMPILED = SOAKED if SOAK else (2_000, 80) if FULL else (300, 20)
+# How many programs each test has at a seed: in the standard tier, the full tier and the soak. Last
+# comes the number of those from which the first two take a sample.
+INTERPRETED, COMPILED = (150, 1_000, 0, 100_000), (10, 60, 0, 3_000)
+INTERPRETED_EXTENDED, COMPILED_EXTENDED = (50, 1_000, 100_000, 2_000), (10, 40, 2_000, 40)
+RESIZED, RESIZED_COMPILED = (10, 60, 500, 60), (1, 12, 20, 40)
 
 
-def numbers(first, count, soaked):
-    """Only the soak has new programs at a new seed. Other runs sample those of its seed 0.
+def batches(counts, size):
+    """Only the soak has new programs at a new seed. Other runs sample some that have passed.
 
     Once in a long while a new program is ill-conditioned, which must not fail an unrelated commit.
     """
+    standard, full, soaked, known = counts
     if SOAK:
-        return range(first + 10**6 * SEED, first + 10**6 * SEED + count)
-    start = random.Random(SEED).randrange(soaked)
-    return [(start + k) % soaked for k in range(first, first + count)]
+        seeds = range(10**6 * SEED, 10**6 * SEED + soaked)
+    else:
+        start = random.Random(SEED).randrange(known)
+        seeds = [(start + k) % known for k in range(full if FULL else standard)]
+    return [seeds[k : k + size] for k in range(0, len(seeds), size)]
+
+
+def cases(plain, extended, size):
+    kinds = {False: plain, True: extended}
+    return [
+        pytest.param(seeds, kind, id=f"{seeds[0]}{'-extended' * kind}")
+        for kind, counts in kinds.items()
+        for seeds in batches(counts, size)
+    ]
 
 
 def _described(tensors):
@@ -65,8 +77,8 @@ def assert_agree(program, actual, expected):
             np.testing.assert_array_equal(ours, theirs, message)
 
 
-def check(seed, wrapper, eagerly_too=True, sizes=None):
-    program = random_program(seed, sizes)
+def check(seed, wrapper, eagerly_too=True, sizes=None, extended=False):
+    program = random_program(seed, sizes, extended=extended)
     try:
         fused, eager = program.run(flow, wrapper), eagerly_too and program.run(flow)
     except Exception as error:
@@ -102,22 +114,21 @@ def test_pytorch_accepts_the_forms():
 
 
 @pytest.mark.mostly_interpreted(period=None)
-@pytest.mark.parametrize("first", range(0, INTERPRETED, 5 * BATCH))
-def test_in_the_interpreter(first):
-    for seed in numbers(first, 5 * BATCH, SOAKED[0]):
-        check(seed, interpreted, eagerly_too=seed % 10 == 0)
+@pytest.mark.parametrize(("seeds", "extended"), cases(INTERPRETED, INTERPRETED_EXTENDED, 50))
+def test_in_the_interpreter(seeds, extended):
+    for seed in seeds:
+        check(seed, interpreted, eagerly_too=seed % 10 == 0, extended=extended)
 
 
-@pytest.mark.parametrize("first", range(0, COMPILED, BATCH))
-def test_as_machine_code(first, on_machine):
-    on_machine(list(MACHINES)[(SEED + first // BATCH) % len(MACHINES)])
-    for seed in numbers(first, BATCH, SOAKED[1]):
-        check(seed, flow.compile)
+@pytest.mark.parametrize(("seeds", "extended"), cases(COMPILED, COMPILED_EXTENDED, 10))
+def test_as_machine_code(seeds, extended, on_machine):
+    on_machine(list(MACHINES)[seeds[0] // 10 % len(MACHINES)])
+    for seed in seeds:
+        check(seed, flow.compile, extended=extended)
 
 
 # The schedules and fusion change course at these lengths.
 THRESHOLDS = [7, 8, 16, 32, 48, 64, 128, 256, 384, 512, 1024, 2048, 4096]
-RESIZED = 60, 40  # How many programs are run at many shapes: in the interpreter, and compiled.
 
 
 def shapes(seed, thresholds, count):
@@ -131,22 +142,23 @@ def shapes(seed, thresholds, count):
 
 
 @pytest.mark.mostly_interpreted(period=None)
-@pytest.mark.parametrize("first", range(0, RESIZED[0] if FULL else BATCH, BATCH))
-def test_a_sequence_of_shapes_in_the_interpreter(first):
+@pytest.mark.parametrize("seeds", batches(RESIZED, 10), ids=lambda x: x[0])
+def test_a_sequence_of_shapes_in_the_interpreter(seeds):
     """Each plan that a template gives for the ops and the traces must equal a fresh one."""
     mode = LoggingMode()
-    for seed in numbers(first, BATCH, RESIZED[0]):
+    for seed in seeds:
         for sizes in shapes(seed, THRESHOLDS[:6], 2):
-            check(seed, partial(interpreted, log=mode.log), eagerly_too=False, sizes=sizes)
+            run = partial(check, seed, eagerly_too=False, sizes=sizes, extended=SOAK)
+            run(partial(interpreted, log=mode.log))
             with dispatch_mode(mode):
-                check(seed, lambda function: function, eagerly_too=False, sizes=sizes)
+                run(lambda function: function)
     with checking() as checker:
         for work in dict.fromkeys(mode.log):
             checker.check(work)
     assert checker.counts[Specialization, "rebound"] and checker.counts[CompiledTrace, "rebound"]
 
 
-@pytest.mark.parametrize("seed", numbers(0, 12 if FULL else 2, RESIZED[1]))
+@pytest.mark.parametrize("seed", [seed for (seed,) in batches(RESIZED_COMPILED, 1)])
 def test_a_sequence_of_shapes_as_machine_code(seed):
     for sizes in shapes(seed, THRESHOLDS, len(THRESHOLDS) if FULL else 4):
-        check(seed, flow.compile, sizes=sizes)
+        check(seed, flow.compile, sizes=sizes, extended=SOAK)
