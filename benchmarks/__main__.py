@@ -19,25 +19,28 @@ def _load(path: Path) -> results.Run:
         raise click.UsageError(str(error)) from None
 
 
-def _prepare(output: Path) -> None:
+def _prepare(output: Path, page: Path) -> None:
     """Before anything is measured, which may take an hour."""
     if output.suffix != ".json":
         raise click.UsageError(f"--output must end in .json, but is {output}")
-    beside = [path for path in map(output.with_suffix, (".md", ".svg")) if path.exists()]
-    if beside and not output.exists():
-        raise click.UsageError(f"--output {output} would overwrite {beside[0]}")
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise click.UsageError(f"--output {output} cannot be written: {error}") from None
+    if page.suffix != ".md":
+        raise click.UsageError(f"--report must end in .md, but is {page}")
+    there = [path for path in (page, page.with_suffix(".svg")) if path.exists()]
+    if there and not output.exists():
+        raise click.UsageError(f"the report of {output} would overwrite {there[0]}")
+    for path in (output, page):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise click.UsageError(f"{path} cannot be written: {error}") from None
 
 
-def _write(run: results.Run, path: Path, chart: bool) -> None:
+def _write(run: results.Run, path: Path, page: Path, chart: bool) -> None:
     results.save(run, path)
-    picture = path.with_suffix(".svg")
+    picture = page.with_suffix(".svg")
     if chart:  # Imported only now, since a machine with a GPU may lack matplotlib.
         import_module("benchmarks.chart").draw(run, picture)
-    path.with_suffix(".md").write_text(report.page(run, picture.name if chart else None), "utf-8")
+    page.write_text(report.page(run, picture.name if chart else None), "utf-8")
 
 
 @click.command()
@@ -71,7 +74,13 @@ def _write(run: results.Run, path: Path, chart: bool) -> None:
     type=_FILE,
     default="build/bench/performance.json",
     show_default=True,
-    help="The run's file. The report and the chart go beside it.",
+    help="The run's file.",
+)
+@click.option(
+    "--report",
+    "page",
+    type=_FILE,
+    help="The report's file. The chart goes beside it.  [default: beside the output]",
 )
 @click.option("--update", is_flag=True, help="Keep the output's rows that are not measured now.")
 @click.option("--against", type=_FILE, help="A saved run. A regression from it gives exit code 1.")
@@ -87,6 +96,7 @@ def main(
     llama_cpp: str | None,
     baseline: Path | None,
     output: Path,
+    page: Path | None,
     update: bool,
     against: Path | None,
     chart: bool,
@@ -98,7 +108,8 @@ def main(
         raise click.UsageError(f"-k {pattern!r} is not a regular expression: {error}") from None
     if budget and isnan(budget):
         raise click.UsageError("--budget must be a number of seconds, but is nan")
-    _prepare(output)
+    page = page or output.with_suffix(".md")
+    _prepare(output, page)
     if refused := [suite for suite in suites if not running.can_run(suite)]:
         raise click.UsageError(f"{refused[0]} needs a GPU, and there is none")
     if baseline and not (baseline / "flowjit" / "__init__.py").exists():
@@ -112,12 +123,12 @@ def main(
     run: results.Run = {}
     for suite, run in running.measure(chosen, options, avx2):
         if run:  # After each suite, so that a long run that is stopped leaves what it has.
-            _write(results.updated(kept, run), output, chart)
+            _write(results.updated(kept, run), output, page, chart)
         click.echo(f"{perf_counter() - began:5.0f} s: {suite} is done", err=True)
     if not run:
         raise click.UsageError("no case matches these suites and options")
     click.echo(report.page(run, None))
-    click.echo(f"Wrote {output}, and its report beside it", err=True)
+    click.echo(f"Wrote {output} and {page}", err=True)
     if saved is not None:
         if not (count := sum(map(len, regressions.pairs(saved, run).values()))):
             raise click.UsageError(f"{against} has none of the rows that were measured")

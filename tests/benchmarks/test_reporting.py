@@ -117,8 +117,14 @@ def test_an_update_gives_each_machine_its_best_rate():
 
 
 def test_the_manuals_page_is_the_report_of_its_run():
-    run = results.load(ROOT / "docs" / "performance.json")
+    run = results.load(ROOT / "benchmarks" / "performance.json")
     assert (ROOT / "docs" / "performance.md").read_text() == report.page(run, "performance.svg")
+
+
+def test_the_report_may_go_to_another_folder(bench, tmp_path):
+    bench(run_of(), "--output", "a.json", "--report", "docs/b.md", "--no-chart")
+    assert [x.name for x in (tmp_path / "docs").iterdir()] == ["b.md"]
+    assert "Matrix products" in (tmp_path / "docs" / "b.md").read_text()
 
 
 @pytest.mark.parametrize("output", ["notes.json", "notes.md/a.json"])
