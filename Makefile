@@ -9,7 +9,7 @@ export FLOWJIT_TEST_SEED ?= 0
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test-quick test test-peers test-cuda test-full soak lint stubs docs bench bench-quick
-.PHONY: tools test-vision gpu gpu-rehearsal gpu-sanitize
+.PHONY: tools test-vision gpu gpu-rehearsal gpu-sanitize test-newest test-lowest test-aarch64
 
 # A marker for each set of extras, so that a target installs only what it needs, and only once.
 .venv/has-%: setup.cfg pyproject.toml
@@ -47,6 +47,57 @@ test-cuda: $(FOR_TESTS) .venv/has-cuda
 
 test-vision: $(FOR_TESTS) .venv/vision/ready
 	$(PYTEST) tests/pytorch/torchvision_comparison.py
+
+# Other platforms, which CI leaves out. Each has an environment of its own in $(ENVS).
+ENVS := $(CURDIR)/.venv
+NEWEST_PYTHON := 3.15
+INSTALL := -m pip install --quiet --disable-pip-version-check --only-binary :all:
+# `ARGS` goes to pytest, and may name the tests to run.
+IN_ENV = OPENBLAS_NUM_THREADS=1 $(<D)/bin/python -m pytest -q -n auto --maxprocesses 8 \
+  --dist worksteal $(WITHOUT_PEERS) $(ARGS)
+
+test-newest: $(ENVS)/newest/ready tools
+	$(IN_ENV)
+
+test-lowest: $(ENVS)/lowest/ready tools
+	$(IN_ENV)
+
+$(ENVS)/newest/ready: setup.cfg
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(@D) -c conda-forge python=$(NEWEST_PYTHON) python-gil pip
+	$(@D)/bin/python $(INSTALL) --editable '.[test,vision,distributed]'
+	touch $@
+
+# Each `name>=1.2` or `name~=1.2` in setup.cfg becomes `name==1.2`.
+$(ENVS)/lowest/ready: setup.cfg
+	python3.11 -m venv --clear $(@D)
+	sed -nE 's/^ +([a-z0-9_]+)[>~]=/\1==/p' setup.cfg > $(@D)/pins.txt
+	$(@D)/bin/python $(INSTALL) -c $(@D)/pins.txt --editable '.[test,vision,distributed]'
+	touch $@
+
+# The host compiles the sample for AArch64, and qemu runs it. Then an arm64 Numba compiles a part.
+test-aarch64: export AARCH64 := $(ENVS)/aarch64
+test-aarch64: export PYTHONPATH := $(CURDIR)
+test-aarch64: export FLOWJIT_CACHE_DIR := $(ENVS)/aarch64/kernels
+test-aarch64: $(ENVS)/aarch64/ready
+	$(BIN)/python -m flowjit precompile --script tests/aarch64/sample.py --target cpu:aarch64
+	FLOWJIT_NO_COMPILE=1 tests/aarch64/python tests/aarch64/sample.py
+	FLOWJIT_CPU_TARGET=cpu tests/aarch64/python tests/aarch64/sample.py pointwise halves indexing pool
+
+# A kernel's key holds the versions of Numba and llvmlite, so both sides need the same ones. LLVM
+# reads /proc/cpuinfo, and qemu looks for that under its root first. Ours is of a Neoverse V1.
+$(ENVS)/aarch64/ready: .venv/has-test
+	{ command -v qemu-aarch64 && command -v mmdebstrap; } > /dev/null || { \
+	  $(APT_GET) update && $(APT_GET) install --yes --no-install-recommends qemu-user mmdebstrap; }
+	rm -rf $(@D) && mkdir -p $(@D)
+	mmdebstrap --quiet --variant=extract --arch=arm64 --include=python3.11,libstdc++6 bookworm $(@D)/root
+	install -D tests/aarch64/cpuinfo $(@D)/root/proc/cpuinfo
+	sed -n '/^install_requires/,/^$$/ s/^  *//p' setup.cfg > $(@D)/requirements.txt
+	$(BIN)/python -m pip freeze | grep -E '^(numba|llvmlite)==' >> $(@D)/requirements.txt
+	$(BIN)/python $(INSTALL) --python-version 3.11 --platform manylinux_2_28_aarch64 \
+	  --platform manylinux2014_aarch64 --target $(@D)/root/usr/lib/python3/dist-packages \
+	  -r $(@D)/requirements.txt hypothesis pytest
+	touch $@
 
 # A shard that passes leaves a file in $(PASSED). It runs again once a source file is newer.
 SHARDS = $(shell $(PYTHON) tests/shards.py)
