@@ -104,10 +104,11 @@ class _Block:
 
     def can_move(self) -> bool:
         """False once a `__setstate__` has taken a view or an array, which would be left behind."""
-        storage = readable(self.members[0].values)._storage
-        ours = {id(x) for m in self.members for x in (m.tensor, m.values) if x._storage is storage}
-        # The variable above and the argument below are references too.
-        return sys.getrefcount(storage) <= len(ours) + (self.storage is not None) + 2
+        first = readable(self.members[0].values)
+        tensors = (x for member in self.members for x in (member.tensor, member.values))
+        ours = {id(x) for x in tensors if x._storage is first._storage}
+        # The argument is a reference too. From Python 3.14 it would not be if it were a variable.
+        return sys.getrefcount(first._storage) <= len(ours) + (self.storage is not None) + 1
 
     def mask(self, view: View) -> NDArray[Any]:
         layout = view.layout.lowered

@@ -197,6 +197,20 @@ def test_a_view_that_is_taken_while_copying_follows_its_tensor(duplicate, step):
     assert whole[4].item() == (4 if duplicate is pickled else 14)
 
 
+class OneView(Windowed):
+    def __setstate__(self, state):
+        self.data = state["data"]
+        self.head = self.data[:1]
+
+
+def test_a_single_view_that_is_taken_while_unpickling_is_noticed():
+    flat, holder = flow.arange(100_000), OneView()
+    holder.data = flat[4:6]
+    found, _ = pickled((holder, flat))
+    found.data += 10
+    assert found.head.tolist() == [14]
+
+
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickled])
 def test_subclasses_are_kept(duplicate):
     image, scaled, cached = Image([1.0]), Scaled(flow.ones(1), 2), Cached(flow.ones(1))
