@@ -18,7 +18,7 @@ import sys
 import tempfile
 import threading
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -83,10 +83,18 @@ def _is_our_function(value):
 def _is_change(name, old, new):
     if old is new or (type(old) in _PLAIN and type(old) is type(new) and old == new):
         return False
-    if issubclass(type(new), ModuleType):  # Importing a submodule binds its name.
+    # Importing a submodule binds its name, and so does the first use of a `lazy import`.
+    if issubclass(type(new), ModuleType) or type(old).__name__ == "lazy_import":
         return False
     # A library keeps its own counters and caches under private names.
     return not name.startswith("_") or type(old) is FunctionType
+
+
+def _is_lazy(members, name):
+    """Whether a module's own `__getattr__` gives this attribute, which it may then store."""
+    with suppress(AttributeError, KeyError, TypeError):
+        return type(members["__getattr__"](name)) is type(members[name])
+    return False
 
 
 def _changed_attributes(before):
@@ -95,6 +103,8 @@ def _changed_attributes(before):
         earlier = before.get(owner, members)
         for name in members.keys() | earlier.keys():
             old, new = earlier.get(name, _ABSENT), members.get(name, _ABSENT)
+            if old is _ABSENT and _is_lazy(members, name):
+                continue
             if _is_our_function(new) or _is_change(name, old, new):
                 yield f"{owner}.{name}"
 
@@ -128,7 +138,7 @@ def cpu():
         for name in [*flow.__all__, *flow._UNLISTED]:
             getattr(flow, name)
         layer = flow.nn.Linear(3, 3)
-        for (x,) in flow.utils.data.DataLoader([(flow.ones(3),)] * 2, batch_size=2):
+        for (x,) in flow.utils.data.DataLoader([(flow.ones(3),)] * 2, 2, num_workers=1):
             flow.compile(lambda x: layer(x).sum())(x).backward()
         flow.save(layer.state_dict(), f"{folder}/layer.pt")
         assert flow.load(f"{folder}/layer.pt")["bias"].tolist() == layer.bias.tolist()

@@ -1,5 +1,6 @@
 """Cores, memory limits, shared files and ELF symbols on Linux."""
 
+import ctypes
 import math
 import os
 import struct
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+_MFD_CLOEXEC = 1
 _ELF_SYMBOL = struct.Struct("<IBBHQQ")
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # For cgroups v2 and then v1: the controller's folder, and the files that hold the limit.
@@ -49,12 +51,11 @@ def usable_memory() -> int:
 
 def anonymous_file(label: str) -> int:
     """A descriptor for shared memory, which the system frees however its processes end."""
-    if hasattr(os, "memfd_create"):  # A Python that was built for an old C library lacks it.
-        return os.memfd_create(label)
-    import tempfile  # Imported late, since start-up time counts.
-
-    with tempfile.TemporaryFile(prefix=label) as file:
-        return os.dup(file.fileno())
+    # A Python that was built for an old C library, as conda's are, lacks `os.memfd_create`.
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(label.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return descriptor
 
 
 def undefined_symbols(code: bytes) -> set[str]:

@@ -6,14 +6,15 @@ however the processes end. Segments are reused, since a new page costs a page fa
 
 from __future__ import annotations
 
+import errno
 import io
 import mmap
 import os
 import pickle
+import socket
 from collections import deque
 from itertools import count
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle, send_handle
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -52,6 +53,22 @@ class _SharedMessage(NamedTuple):
     segment: int
     spans: list[slice]
     is_new: bool  # If so, its descriptor follows.
+
+
+def _send_descriptor(connection: Connection, descriptor: int) -> None:
+    """From Python 3.14, `send_handle` waits for a reply, which the worker's listener would take."""
+    with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as duplicate:
+        socket.send_fds(duplicate, [b"\0"], [descriptor])
+
+
+def _receive_descriptor(connection: Connection) -> int:
+    with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as duplicate:
+        message, descriptors, _, _ = socket.recv_fds(duplicate, 1, 1)
+    if not message:
+        raise EOFError
+    if not descriptors:
+        raise OSError(errno.EMFILE, "DataLoader: too many open files to receive a batch")
+    return descriptors[0]
 
 
 def _storage_over(memory: Any) -> ForeignStorage:
@@ -159,7 +176,7 @@ class Sender:
                 self.segments[number].write(piece)
         self.connection.send(_SharedMessage(number, spans, descriptor is not None))
         if descriptor is not None:
-            send_handle(self.connection, descriptor, None)
+            _send_descriptor(self.connection, descriptor)
             os.close(descriptor)
 
 
@@ -191,7 +208,7 @@ class Receiver:
             return [message]
         number = message.segment
         if message.is_new:
-            descriptor = recv_handle(self.connection)
+            descriptor = _receive_descriptor(self.connection)
             self.segments[number] = mmap.mmap(descriptor, 0)
             os.close(descriptor)
         memory = np.frombuffer(self.segments[number], np.uint8)

@@ -140,7 +140,9 @@ class DataLoader(Generic[T_co]):
             return _DataLoaderIter(self, lambda: fetch(next(tasks)))
         pool = self._pool
         if pool is None or len(pool.workers) != self.num_workers:
-            context = self.multiprocessing_context or multiprocessing.get_context()
+            # Python's own default is not `fork` from 3.14, and asking for it would also fix it.
+            method = multiprocessing.get_start_method(allow_none=True) or "fork"
+            context = self.multiprocessing_context or multiprocessing.get_context(method)
             pool = Pool(context, self.num_workers, fetch, self.worker_init_fn)
             self._pool = pool if self.persistent_workers else None
         options = self.prefetch_factor or 2, self.timeout, self.in_order, self.persistent_workers

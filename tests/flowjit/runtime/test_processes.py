@@ -80,9 +80,15 @@ def test_a_containers_limits_count(own, files, cores, memory, tmp_path, monkeypa
     assert (system.usable_cores(), system.usable_memory()) == (cores, memory or physical)
 
 
-def test_the_fallbacks_without_cgroups_and_memfd(monkeypatch, tmp_path):
-    monkeypatch.delattr(os, "memfd_create", raising=False)
+def test_the_cores_without_cgroups(monkeypatch, tmp_path):
     monkeypatch.setattr(system, "_OWN_GROUPS", tmp_path / "absent")
     assert system.usable_cores() == len(os.sched_getaffinity(0))
+
+
+def test_shared_memory_is_on_no_disk_even_if_python_lacks_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
     with open(system.anonymous_file("test"), "r+b") as file:
-        assert os.fstat(file.fileno()).st_nlink == 0 and file.write(b"x") == 1
+        assert os.readlink(f"/proc/self/fd/{file.fileno()}").startswith("/memfd:test")
+        assert not os.get_inheritable(file.fileno()) and file.write(b"x") == 1
+    with pytest.raises(OSError, match="Invalid argument"):
+        system.anonymous_file("x" * 1000)
