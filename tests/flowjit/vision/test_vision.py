@@ -91,7 +91,6 @@ def test_a_photo_with_odd_exif_data_loads(tmp_path):
     assert [image.size for image, _ in ImageFolder(tmp_path)] == [(3, 5), (5, 3)]
 
 
-@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 @pytest.mark.parametrize("kept, words", [(0, "not in a format"), (900, "truncated")])
 def test_an_unreadable_image_is_named(tmp_path, kept, words):
     save(noise(64, 64), path := tmp_path / "class" / "café 1.jpg")

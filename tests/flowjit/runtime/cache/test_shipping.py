@@ -188,7 +188,7 @@ _LAST = f"kernels/{2:064x}.kernel"
         (lambda files: files | {_LAST: files[_LAST][:-1]}, "checksum does not match"),
         (lambda files: files | {_LAST: store.encode(entry(1))}, "does not match its file name"),
         (lambda files: files | {_LAST: bytes(store.MAX_FILE_BYTES + 1)}, "over 67,108,864"),
-        (lambda files: files | {"manifest.json": "[" * 10**5}, "recursion"),
+        (lambda files: files | {"manifest.json": "[" * 10**5}, "while decoding a JSON array"),
         (lambda files: {"other.txt": b""}, "not from `flowjit cache export`"),
         (_in_manifest(version=2), "format version 2, where this release reads 1"),
         (_in_manifest(aliases={"../../x": "1" * 64}), "a name that is not a key"),

@@ -20,9 +20,6 @@ from tests import datasets
 from tests.datasets import Calling
 from tests.support import ROOT, is_running, launches
 
-# Python 3.12 warns of any fork in a process that has threads, as pytest's own have.
-pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
-
 
 def segments():
     """The batches' blocks of shared memory that this process has mapped."""
