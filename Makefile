@@ -50,7 +50,8 @@ test-vision: $(FOR_TESTS) .venv/vision/ready
 
 # Other platforms, which CI leaves out. Each has an environment of its own in $(ENVS).
 ENVS := $(CURDIR)/.venv
-NEWEST_PYTHON := 3.15
+# The newest that Numba supports, in its build with the GIL.
+NEWEST_PYTHON := python=3.15.*=*_cp315
 INSTALL := -m pip install --quiet --disable-pip-version-check --only-binary :all:
 # `ARGS` goes to pytest, and may name the tests to run.
 IN_ENV = OPENBLAS_NUM_THREADS=1 $(<D)/bin/python -m pytest -q -n auto --maxprocesses 8 \
@@ -64,7 +65,7 @@ test-lowest: $(ENVS)/lowest/ready tools
 
 $(ENVS)/newest/ready: setup.cfg
 	rm -rf $(@D)
-	micromamba create --yes --quiet --prefix $(@D) -c conda-forge python=$(NEWEST_PYTHON) python-gil pip
+	micromamba create --yes --quiet --prefix $(@D) -c conda-forge '$(NEWEST_PYTHON)' pip
 	$(@D)/bin/python $(INSTALL) --editable '.[test,vision,distributed]'
 	touch $@
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -39,6 +40,13 @@ def _by_address(tensor):
     return np.asarray((ctypes.c_float * 3).from_address(tensor.data_ptr()))
 
 
+def _by_dlpack(tensor):
+    """NumPy 2.1 makes every array from DLPack read-only, even one of its own."""
+    array = np.from_dlpack(tensor)
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, base=array))
+
+
 def _taken(share):
     return lambda: (share(array := np.zeros(3, np.float32)), array)
 
@@ -64,7 +72,7 @@ PAIRS = {
     "weak": _through_a_weak_reference,
     "numpy": _given(flow.Tensor.numpy),
     "__array__": _given(np.asarray),
-    "__dlpack__": _given(np.from_dlpack),
+    "__dlpack__": _given(_by_dlpack),
     "data_ptr": _given(_by_address),
     "compiled": _given(flow.Tensor.numpy, flow.compile(flow.zeros)),
     "private, then lent": _given(flow.Tensor.numpy, _once_private),
