@@ -12,8 +12,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from queue import Empty, SimpleQueue
-from threading import Thread
+from threading import Thread, main_thread
 from typing import Any
 
 from flowjit.runtime import settings
@@ -48,6 +49,17 @@ def _join_at_exit() -> None:
     """LLVM's destructors must not run under a job. None runs if Ctrl-C ends the program."""
     if getattr(sys, "last_type", None) is not KeyboardInterrupt or hasattr(sys, "ps1"):
         join()
+
+
+def _import_numba_at_exit() -> None:
+    """Numba imports SciPy to check its version, which from SciPy 1.18 fails during shutdown."""
+    if main_thread().is_alive() or {"numba", "scipy"} & sys.modules.keys():
+        return
+    sys.modules["scipy"] = None  # type: ignore[assignment]
+    try:
+        import_module("numba")
+    finally:
+        del sys.modules["scipy"]
 
 
 def _run_next(waiting: deque[tuple[int, Job]], outcomes: Outcomes) -> bool:
@@ -106,6 +118,7 @@ def run_all(jobs: Sequence[Job], label: str, finished: Callable[[int, bytes], No
 
     Call it under `interrupts_deferred`.
     """
+    _import_numba_at_exit()
     waiting, outcomes = deque(enumerate(jobs)), Outcomes()
     run_next, left = partial(_run_next, waiting, outcomes), len(jobs)
     # A compile makes many objects that live until its end, which the collector would walk again and
