@@ -18,6 +18,7 @@ TWO_NUMBERS = (
 ANY_OUT = (
     "aminmax",
     "cat",
+    "complex",
     "gather",
     "index_select",
     "kthvalue",

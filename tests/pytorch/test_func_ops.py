@@ -103,10 +103,9 @@ def check_vmap(info, arguments, pulls_back=False):
         ours, theirs = with_gradients(flow, ours), with_gradients(torch, theirs)
     count, compared = len(floats), False
     subsets = {(*range(count),), (0,), (count - 1,)} if count else set()
-    if "_norm" in info.name and count > 3:
-        subsets = {
-            (*range(count),)
-        }  # Running statistics that all examples share cannot be updated.
+    # Running statistics that all examples share cannot be updated.
+    if "_norm" in info.name and count > (2 if info.name.endswith("instance_norm") else 3):
+        subsets = {(*range(count),)}
     for chosen in subsets:
         try:
             each = [
