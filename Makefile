@@ -83,7 +83,7 @@ test-aarch64: export FLOWJIT_CACHE_DIR := $(ENVS)/aarch64/kernels
 test-aarch64: $(ENVS)/aarch64/ready
 	$(BIN)/python -m flowjit precompile --script tests/aarch64/sample.py --target cpu:aarch64
 	FLOWJIT_NO_COMPILE=1 tests/aarch64/python tests/aarch64/sample.py
-	FLOWJIT_CPU_TARGET=cpu tests/aarch64/python tests/aarch64/sample.py pointwise halves indexing pool
+	FLOWJIT_CPU_TARGET=cpu tests/aarch64/python tests/aarch64/sample.py pointwise halves indexing gemm pool
 
 # A kernel's key holds the versions of Numba and llvmlite, so both sides need the same ones. LLVM
 # reads /proc/cpuinfo, and qemu looks for that under its root first. Ours is of a Neoverse V1.
