@@ -155,7 +155,9 @@ def test_the_reprs_of_the_basic_layers():
 
 def test_every_layer_is_there():
     theirs = {x for x in dir(torch.nn) if x[0].isupper()}
-    assert theirs - {*dir(nn)} <= {"Container", "LinearCrossEntropyOptions", "SyncBatchNorm"}
+    # PyTorch's CrossMapLRN2d keeps the first channel in every later window.
+    absent = {"Container", "CrossMapLRN2d", "LinearCrossEntropyOptions", "SyncBatchNorm"}
+    assert theirs - {*dir(nn)} <= absent
 
 
 @pytest.mark.parametrize(

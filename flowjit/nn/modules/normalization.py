@@ -15,7 +15,7 @@ from flowjit.nn.modules.function_module import FunctionModule
 from flowjit.nn.modules.module import Module
 from flowjit.nn.modules.utils import empty_parameter, require_counts
 
-__all__ = ["CrossMapLRN2d", "GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
+__all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
 class _AffineNorm(Module):
@@ -114,7 +114,3 @@ class GroupNorm(_AffineNorm):
 class LocalResponseNorm(FunctionModule, of=F.local_response_norm):
     def extra_repr(self) -> str:
         return super().extra_repr().removeprefix("size=")
-
-
-class CrossMapLRN2d(LocalResponseNorm):
-    """`LocalResponseNorm` of images, by an old name."""
