@@ -19,8 +19,15 @@ from flowjit.tools.precompile import FakeSamples
 from tests.support import python, registered, some
 
 TARGETS = [find_target("cuda:sm_80"), find_target("cuda:sm_90")]
-# These two compute in float64 by definition, so that they give the CPU's values.
-WIDE_BY_DEFINITION = ("arange", "linspace")
+# These are defined in float64 on every device: an FFT for its tables, and the others throughout.
+WIDE_BY_DEFINITION = ("arange", "linspace", "fft.fftn", "igamma", "special.chebyshev_polynomial_t")
+WIDE_BY_DEFINITION += (
+    "_standard_gamma",
+    "_standard_gamma_grad",
+    "binomial",
+    "poisson",
+    "von_mises",
+)
 FLOAT64_ARITHMETIC = r"\b(add|sub|mul|div|fma|sqrt|rcp|cvt|setp)(\.\w+)*\.f64\b"
 
 

@@ -18,7 +18,7 @@ ROUNDINGS = dict.fromkeys("sum mean cumsum softmax log_softmax matmul pow index_
 ROUNDINGS |= dict.fromkeys("prod cumprod logcumsumexp logsumexp nansum nanmean var std".split(), 8)
 ROUNDINGS |= dict.fromkeys(["cdist", "conv2d", "layer_norm", "adam", "clip_grad_norm_"], 8)
 ROUNDINGS |= dict.fromkeys(["scaled_dot_product_attention", "mse_loss", "nll_loss"], 8)
-ROUNDINGS["quantized_linear"] = ROUNDINGS["matmul"]
+ROUNDINGS["quantized_linear"] = ROUNDINGS["rnn"] = ROUNDINGS["matmul"]
 ROUNDINGS |= {name: 50 for name in OPS if name.startswith("linalg.")}
 
 # The full tier and a real GPU take each op once, in float32 if it can, and other dtypes too.
