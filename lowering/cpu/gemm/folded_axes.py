@@ -1,15 +1,38 @@
 """Up to three axes that are folded into one index, and walked a run of the innermost at a time."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from flowjit.ir import scalar
 from flowjit.ir.kernel import Axis
 from flowjit.ir.loop_builder import ceil_div
+from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, maximum, minimum
 from flowjit.lowering.body_builder import Offsets, advance
 from flowjit.lowering.cpu.tiling import TiledBuilder
 
 MAX_AXES = 3
+
+
+class RunTable:
+    """The runs of a block of a folded index: each one's place in the block, offset and length."""
+
+    ENTRY: ClassVar = 3  # The words for one run.
+
+    def __init__(self, b: TiledBuilder, entries: Buffer) -> None:
+        self.b, self.entries, self.end = b, entries, b.variable(scalar.index(0), "entries")
+
+    def _store(self, place: Expr, offset: Expr, length: Expr) -> None:
+        for k, value in enumerate((place, offset, length)):
+            self.b.store(self.entries, self.end + k, value)
+
+    def append(self, place: Expr, offset: Expr, length: Expr) -> None:
+        self._store(place, offset, length)
+        self.b.assign(self.end, self.end + self.ENTRY)
+
+    def runs(self) -> Iterator[list[Expr]]:
+        with self.b.loop("run", 0, self.end, self.ENTRY) as run:
+            yield [self.b.load(self.entries, run + k) for k in range(self.ENTRY)]
 
 
 class FoldedAxes:

@@ -4,7 +4,6 @@ The axes of N are folded into one index, and so are those of K. The packer does 
 B at a time, so the full matrix is never built. A is read in place, and C is written in runs.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,12 +18,11 @@ from flowjit.ir.scalar import Expr, eq, index, maximum, minimum
 from flowjit.lowering.axes import StaticStrides, total_extent
 from flowjit.lowering.body_builder import Offsets, Point, advance, reduction_results, with_static
 from flowjit.lowering.cpu.gemm.blocking import Blocks, K, M, N
+from flowjit.lowering.cpu.gemm.folded_axes import MAX_AXES, RunTable
 from flowjit.lowering.cpu.gemm.microkernel import APanel, tile_epilogue
 from flowjit.lowering.cpu.gemm.pack import PackB, Scratch
 from flowjit.lowering.cpu.tiling import Task, TiledBuilder
 
-_MAX_AXES = 3  # In one folded index.
-_ENTRY = 3  # The words of an entry in a `_Table`.
 # With fewer rows, packing B would cost more than the arithmetic.
 _MIN_M = 2
 
@@ -43,12 +41,16 @@ class _Fold(NamedTuple):
         return outer * self.outer_step + (run - outer * self.middle_count) * self.middle_step
 
 
-class _Table(NamedTuple):
-    """Pieces of a block of a folded index: each one's place in the block, offset and length."""
+class _Table(RunTable):
+    """It also tracks the greatest offset, to tell whether whole vectors may be loaded."""
 
-    entries: Buffer
-    end: Expr
-    max_offset: Expr
+    def __init__(self, b: TiledBuilder, entries: Buffer) -> None:
+        super().__init__(b, entries)
+        self.max_offset = b.variable(index(0), "max_offset")
+
+    def _store(self, place: Expr, offset: Expr, length: Expr) -> None:
+        super()._store(place, offset, length)
+        self.b.assign(self.max_offset, maximum(self.max_offset, offset))
 
 
 class Im2col(PackB):
@@ -69,7 +71,7 @@ class Im2col(PackB):
 
     @classmethod
     def scratch(cls, dtype: DType, lanes: int, blocks: Blocks) -> Scratch:
-        table = I64, _ENTRY * (blocks.pitch + blocks.nc)
+        table = I64, RunTable.ENTRY * (blocks.pitch + blocks.nc)
         return super().scratch(dtype, lanes, blocks) | {"a_table": table, "b_table": table}
 
     def start_task(self, task: Task) -> None:
@@ -87,11 +89,7 @@ class Im2col(PackB):
             self._copy(self.buffers["packed_b"], k * self.nr, row, self.pieces, self.b_along_n.step)
 
     def a_panel(self, offsets: Offsets, ir: Expr, rows: Expr) -> APanel:
-        def runs() -> Iterator[list[Expr]]:
-            with self.b.loop("run", 0, self.a_runs.end, _ENTRY) as run:
-                yield [self.b.load(self.a_runs.entries, run + k) for k in range(_ENTRY)]
-
-        return super().a_panel(offsets, ir, rows)._replace(step=1, runs=runs)
+        return super().a_panel(offsets, ir, rows)._replace(step=1, runs=self.a_runs.runs)
 
     def _table(
         self, name: str, fold: _Fold, first: Expr, count: Expr, panel: int | None = None
@@ -100,14 +98,10 @@ class Im2col(PackB):
 
         Unless `panel` is 0, the vectors are placed in micro-panels of that width.
         """
-        b, entries = self.b, self.buffers[name]
-        end, max_offset = b.variable(index(0), "entries"), b.variable(index(0), "max_offset")
+        b, table = self.b, _Table(self.b, self.buffers[name])
 
         def add(place: Expr, offset: Expr, length: Expr) -> None:
-            for k, value in enumerate((self.place(place) if panel else place, offset, length)):
-                b.store(entries, end + k, value)
-            b.assign(max_offset, maximum(max_offset, offset))
-            b.assign(end, end + _ENTRY)
+            table.append(self.place(place) if panel else place, offset, length)
 
         runs = scalar.apply("quot", first, fold.run), ceil_div(first + count, fold.run)
         with b.loop("run", *runs) as run:
@@ -126,8 +120,8 @@ class Im2col(PackB):
                         add(place, origin + place * fold.step, stop - place)
         if panel:  # The columns past the last are computed too, so they must be initialised.
             with b.loop("place", count, ceil_div(count, panel) * panel, self.lanes) as place:
-                add(place, b.load(entries, 1), index(0))
-        return _Table(entries, end, max_offset)
+                add(place, b.load(table.entries, 1), index(0))
+        return table
 
     def _copy(self, target: Buffer, to: Expr, start: Expr, pieces: _Table, step: Expr) -> None:
         """Stores a whole vector for each piece, overwriting the previous one's spare lanes."""
@@ -135,7 +129,7 @@ class Im2col(PackB):
         to, start = b.let(to, "to"), b.let(start, "start")
 
         def each(stride: Size, whole: bool) -> None:
-            with b.loop("piece", 0, pieces.end, _ENTRY) as piece:
+            with b.loop("piece", 0, pieces.end, RunTable.ENTRY) as piece:
                 at = start + b.load(pieces.entries, piece + 1)
                 count = None if whole else b.load(pieces.entries, piece + 2)
                 run = b.load(b.buffers[self.rhs], at, self.lanes, stride=stride, count=count)
@@ -227,7 +221,7 @@ def _epilogue_operands(body: Body) -> set[int]:
 def _fold_sizes(axes: list[Axis], operand: int) -> tuple[int, ...]:
     """The values of a `_Fold`."""
     levels = [(axis.extent, axis.strides[operand]) for axis in reversed(coalesce(axes, {operand}))]
-    inner, middle, outer = [*levels, (1, 0), (1, 0)][:_MAX_AXES]
+    inner, middle, outer = [*levels, (1, 0), (1, 0)][:MAX_AXES]
     return *inner, *middle, outer[1]
 
 
@@ -242,11 +236,11 @@ class Folded(NamedTuple):
 def fold(kernel: Kernel, found: Contraction, lanes: int) -> Folded | None:
     """Folds the axes of N and of K, unless that is impossible or a strided packer is better."""
     lhs, rhs, outputs = found.lhs.attr, found.rhs.attr, _epilogue_operands(kernel.body)
-    (m,), n, unit = found.m, found.n[-_MAX_AXES:], kernel.unit_axis
+    (m,), n, unit = found.m, found.n[-MAX_AXES:], kernel.unit_axis
     k = sorted(found.k, key=lambda axis: -abs(axis.strides[lhs]))
     if not kernel.body.sums_products or {lhs, rhs} & outputs:
         return None
-    if m.extent < _MIN_M or not m.strides[lhs] or not 0 < len(k) <= _MAX_AXES:
+    if m.extent < _MIN_M or not m.strides[lhs] or not 0 < len(k) <= MAX_AXES:
         return None
     while len(coalesce(n, outputs)) > 2:
         n = n[1:]

@@ -4,7 +4,6 @@ A is never packed. A table has each row's offsets, and another the runs of K, so
 reads a convolution's windows where they are. The idea is Dukhan's (2019).
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from flowjit.ir.contraction import MAX_PANEL_DEPTH, Contraction, varies
@@ -16,13 +15,11 @@ from flowjit.ir.scalar import Expr, index, minimum
 from flowjit.lowering.axes import total_extent
 from flowjit.lowering.body_builder import Offsets, Point, advance, reduction_results
 from flowjit.lowering.cpu.gemm.blocking import MAX_MC, Blocks, K, M
-from flowjit.lowering.cpu.gemm.folded_axes import MAX_AXES, FoldedAxes
+from flowjit.lowering.cpu.gemm.folded_axes import MAX_AXES, FoldedAxes, RunTable
 from flowjit.lowering.cpu.gemm.microkernel import APanel, BPanel
 from flowjit.lowering.cpu.gemm.pack import PackB, Scratch
 from flowjit.lowering.cpu.gemm.prefetch import Prefetcher
 from flowjit.lowering.cpu.tiling import Task
-
-_ENTRY = 3  # A run's place in the block, its offset and its length.
 
 
 class Indirect(PackB):
@@ -35,7 +32,7 @@ class Indirect(PackB):
     def tables(cls, body: Body, blocks: Blocks) -> Scratch:
         # A block of M is rounded up to whole tiles.
         rows = I64, (MAX_MC + 8) * len(body.operands)
-        return {"row_table": rows, "run_table": (I64, _ENTRY * blocks.pitch)}
+        return {"row_table": rows, "run_table": (I64, RunTable.ENTRY * blocks.pitch)}
 
     def start_task(self, task: Task) -> None:
         super().start_task(task)
@@ -53,30 +50,22 @@ class Indirect(PackB):
         self._find_runs(pc, kc)
 
     def _find_runs(self, pc: Expr, kc: Expr) -> None:
-        b = self.b
-        self.entries = b.variable(index(0), "entries")
+        self.a_runs = RunTable(self.b, self.buffers["run_table"])
         for start, place, length in self.depth.runs(self.zeros, pc, kc):
-            for k, value in enumerate((place, start[self.lhs], length)):
-                b.store(self.buffers["run_table"], self.entries + k, value)
-            b.assign(self.entries, self.entries + _ENTRY)
+            self.a_runs.append(place, start[self.lhs], length)
 
     def a_panel(self, offsets: Offsets, ir: Expr, rows: Expr) -> APanel:
         b = self.b
-
-        def runs() -> Iterator[list[Expr]]:
-            with b.loop("run", 0, self.entries, _ENTRY) as run:
-                yield [b.load(self.buffers["run_table"], run + k) for k in range(_ENTRY)]
-
         # Past the last row, that row is computed again and not stored.
         shifts = [self._row(ir + minimum(rows - 1, r), self.lhs) for r in range(self.mr)]
         starts = [b.let(offsets[self.lhs] + x, "a_row") for x in shifts]
         source, step = b.buffers[self.lhs], self.depth.inner[self.lhs]
-        return APanel(self.factors[0], source, starts, step, runs)
+        return APanel(self.factors[0], source, starts, step, self.a_runs.runs)
 
     def next_a(self, offsets: Offsets, ir: Expr, rows: Expr) -> list[Prefetcher]:
         """Only the last run of K. The rows above have read the others."""
         b = self.b
-        last = (b.load(self.buffers["run_table"], self.entries - k) for k in (2, 1))
+        last = (b.load(self.a_runs.entries, self.a_runs.end - k) for k in (2, 1))
         first, second = (self._row(ir + minimum(rows - 1, self.mr + r), self.lhs) for r in (0, 1))
         start, runs = offsets[self.lhs] + first + next(last), minimum(rows - self.mr, self.mr)
         return [Prefetcher(b, b.buffers[self.lhs], start, runs, next(last), second - first)]
