@@ -95,9 +95,9 @@ def as_value(kind: Layout | type, position: int) -> Value:
     return Scalar({bool: BOOL, int: I64, float: F64, complex: C128}[plain], (), (), position)
 
 
-def result_type(tensor1: Operand, tensor2: Operand) -> DType:
-    kinds = [x._layout if isinstance(x, Tensor) else type(x) for x in (tensor1, tensor2)]
-    return common_dtype(*map(as_value, kinds, range(2)))
+def result_type(*operands: Operand) -> DType:
+    kinds = [x._layout if isinstance(x, Tensor) else type(x) for x in operands]
+    return common_dtype(*map(as_value, kinds, range(len(kinds))))
 
 
 def convert(operand: Value, dtype: DType) -> Value:
@@ -134,9 +134,14 @@ def broadcast_into(op: str, name: str, value: Value, shape: Shape) -> Value:
 
 
 def strides_like(shape: Shape, operands: Sequence[Layout]) -> Strides:
-    """Dense strides in the operands' dimension order. Where they disagree, the first one wins."""
+    """Dense strides in the operands' `dimension_order`."""
     if all(x.contiguous for x in operands):
         return affine.row_major(shape)
+    return affine.dense_strides(shape, dimension_order(shape, operands))
+
+
+def dimension_order(shape: Shape, operands: Sequence[Layout]) -> list[int]:
+    """The dimensions, outermost in memory first. Where operands disagree, the first one wins."""
     known_strides = []
     for x in operands:
         missing = len(shape) - len(x.shape)
@@ -162,7 +167,7 @@ def strides_like(shape: Shape, operands: Sequence[Layout]) -> Strides:
                 order[inner], order[moving], moving = order[moving], order[inner], inner
             elif verdict is not None:
                 break
-    return affine.dense_strides(shape, order[::-1])
+    return order[::-1]
 
 
 def strides_in(op: str, format: memory_format, shape: Shape, model: Sequence[Layout]) -> Strides:

@@ -46,17 +46,17 @@ def _areas(y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Ten
         raise RuntimeError("not defined for bool")
     if x is not None and dx is not None:
         raise TypeError("give either x or dx")
-    dim = axis(y, dim) - y.ndim
+    dim = axis(y, dim)
     widths: Operand = 1.0 if dx is None else dx
     if x is not None:
         if x.ndim == 1 and x.numel() != y.shape[dim]:
             raise InvalidError(
                 f"x has {x.numel()} points, but y has {y.shape[dim]} along dim {dim}"
             )
-        x = x.view(x.numel(), *[1] * (-1 - dim)) if x.ndim == 1 else x
+        x = x.view(x.numel(), *[1] * (y.ndim - 1 - dim)) if x.ndim == 1 else x
         widths = x[(None,) * (y.ndim - x.ndim)].diff(dim=dim)
-    after = [slice(None)] * (-1 - dim)
-    return (y[(..., slice(1, None), *after)] + y[(..., slice(-1), *after)]) * (widths / 2), dim
+    before = [slice(None)] * dim
+    return (y[(*before, slice(1, None))] + y[(*before, slice(-1))]) * (widths / 2), dim
 
 
 @composite("function out", aliases="trapz")

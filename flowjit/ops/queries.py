@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from flowjit.core import arguments
+from flowjit.core import arguments, promotion
 from flowjit.core.autograd_graph import edge_of
 from flowjit.core.composite import composite
 from flowjit.core.registry import public
@@ -60,9 +60,10 @@ def is_signed(input: Tensor) -> bool:
 @composite("method")
 def dim_order(self: Tensor) -> tuple[int, ...]:
     """The dimensions, from the outermost in memory to the innermost."""
-    if self.is_contiguous():
-        return tuple(range(self.ndim))
-    return tuple(sorted(range(self.ndim), key=lambda k: (-abs(self.stride(k)), -self.size(k))))
+    is_row_major = self.is_contiguous()
+    if is_row_major != (self.ndim == 4 and self.permute(0, 2, 3, 1).is_contiguous()):
+        return tuple(range(self.ndim)) if is_row_major else (0, 2, 3, 1)
+    return tuple(promotion.dimension_order(self.shape, [self._layout]))
 
 
 @composite("method")

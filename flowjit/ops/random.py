@@ -25,7 +25,7 @@ from flowjit.ops.creation import allocate, allocate_like, allocate_sized, finish
 from flowjit.ops.dtypes import finfo
 from flowjit.ops.shape.complex_views import view_as_real
 from flowjit.ops.sort import searchsorted
-from flowjit.ops.value_checks import holds
+from flowjit.ops.value_checks import holds, require_within
 from flowjit.runtime.array import batched, layout, stacked
 
 Source = Generator | None
@@ -279,11 +279,8 @@ def random_(self: Tensor, *ends: int | None, generator: Source = None, **named: 
 
 def _bernoulli_mask(like: Tensor, p: Operand, generator: Source) -> Tensor:
     if isinstance(p, Tensor):
-        require_float("p", p)
         p = p.detach().expand(like.shape)
-        if not holds((p >= 0) & (p <= 1), "p must be from 0 to 1"):
-            low, high = p.amin().item(), p.amax().item()
-            raise InvalidError(f"p must be from 0 to 1, but goes from {low} to {high}")
+        require_within("p", p, 1)
     else:
         arguments.require_range("p", p, 0, 1)
     return _uniform(_scratch(p if isinstance(p, Tensor) else like), generator) < p
@@ -324,7 +321,8 @@ def normal(
     elif not holds(std >= 0, "std must be 0 or positive"):
         _require_positive("std", float(std.amin()), or_zero=True)
     noise = tensors[0].new_empty(promotion.common_shape("normal", *(x.shape for x in tensors)))
-    return finish("normal", _normal(to_fill(noise), generator) * std + mean, options)
+    samples = _normal(to_fill(noise), generator) * std + mean
+    return finish("normal", samples.to(noise.dtype), options)
 
 
 @composite("function method out")

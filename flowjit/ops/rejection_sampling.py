@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from math import inf
 from typing import Any
 
 from flowjit.core import promotion
 from flowjit.core.composite import composite, require_float, require_rank, require_same_dtype
-from flowjit.core.errors import InvalidError
 from flowjit.core.generator import Generator, draw
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
@@ -20,7 +18,7 @@ from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr
 from flowjit.ops.dtypes import finfo
 from flowjit.ops.random import Source, rand
-from flowjit.ops.value_checks import holds
+from flowjit.ops.value_checks import require_within
 
 
 def _key(position: Expr, seed: Expr, first: Expr) -> Expr:
@@ -63,14 +61,6 @@ def _sample(op: Op, generator: Source, parameter: Tensor, *others: Tensor) -> Te
     return op.run((), first, *draw(generator, first._layout.numel), *rest)
 
 
-def _require_within(name: str, tensor: Tensor, highest: float = inf) -> None:
-    require_float(name, tensor)
-    message = f"{name} must be " + ("finite and not negative" if highest == inf else "from 0 to 1")
-    if not holds((tensor >= 0) & (tensor < inf if highest == inf else tensor <= highest), message):
-        low, high = tensor.amin().item(), tensor.amax().item()
-        raise InvalidError(f"{message}, but goes from {low} to {high}")
-
-
 def _positive(t: Samples) -> Tensor:
     """Its dimensions cannot be merged, so the op copies it."""
     return ((t.positions(3, 5, 7, below=105) + 1) / 4).to(t.dtype).transpose(0, 1)
@@ -83,7 +73,7 @@ def _examples(f: Any, t: Samples) -> list[Tensor]:
 @composite("function", FLOATS, _examples)
 def poisson(input: Tensor, generator: Source = None) -> Tensor:
     """Poisson samples, with each element of `input` as a rate. They have no gradient."""
-    _require_within("input", input)
+    require_within("input", input)
     return _sample(_poisson, generator, input.detach()).to(input.dtype)
 
 
@@ -92,8 +82,8 @@ def poisson(input: Tensor, generator: Source = None) -> Tensor:
 )
 def binomial(count: Tensor, prob: Tensor, generator: Source = None) -> Tensor:
     """The number of successes in `count` trials, each with the probability `prob`."""
-    _require_within("count", count)
-    _require_within("prob", prob, 1)
+    require_within("count", count)
+    require_within("prob", prob, 1)
     require_same_dtype(count=count, prob=prob)
     shape = promotion.common_shape("binomial", count.shape, prob.shape)
     given = (x.detach().expand(shape) for x in (count.floor(), prob))

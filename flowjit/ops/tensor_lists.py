@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from flowjit.core.arguments import describe
 from flowjit.core.composite import Tensors, composite
 from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
@@ -17,11 +18,17 @@ tanh trunc
 """
 
 
+def _for_each(argument: Any, count: int) -> Sequence[Any]:
+    if isinstance(argument, Tensor) and argument.ndim:
+        raise InvalidError(f"a tensor in place of a list must be 0-d, not {describe(argument)}")
+    return argument if isinstance(argument, tuple | list) else [argument] * count
+
+
 def _list(name: str, each: Callable[..., Tensor]) -> None:
     def function(tensors: Tensors, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
         if not tensors:
             raise InvalidError("tensors must not be empty")
-        lists = [x if isinstance(x, tuple | list) else [x] * len(tensors) for x in args]
+        lists = [_for_each(x, len(tensors)) for x in args]
         if any(len(x) != len(tensors) for x in lists):
             raise InvalidError(f"the lists differ in length: {[*map(len, (tensors, *lists))]}")
         return tuple(each(*given, **kwargs) for given in zip(tensors, *lists, strict=True))
@@ -47,4 +54,4 @@ for _end in ("", "_"):
     _list(f"minimum{_end}", _method(f"clamp_max{_end}"))
 for _name in ("copy_", "max", "zero_"):
     _list(_name, _method(_name))
-_list("norm", vector_norm)
+_list("norm", lambda x, ord=2, dtype=None: vector_norm(x, ord, dtype=dtype))

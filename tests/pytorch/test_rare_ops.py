@@ -36,6 +36,11 @@ x.requires_grad_().apply_(abs); lib.relu_(x.requires_grad_())
 [lib._foreach_mul_([x[0], x[1]], 2), x][1]; [lib._foreach_zero_([x[0]]), x][1]
 [lib._foreach_addcmul_([x[0]], [x[1]], [x[2]], value=-2), x][1]; lib._foreach_neg([])
 lib._foreach_add([x, x], [x]); [lib._foreach_copy_([x[0]], [x[1]]), x][1]
+lib._foreach_add([x[0], x[1]], x[2]); lib._foreach_norm([x], 1, lib.float64)
+lib.trapezoid(x[0, :2], x[:2], dim=0); lib.cumulative_trapezoid(x[0], x); lib.trapezoid(x, x[0])
+lib.normal(x.half(), x * 0); lib.addcmul(x[0, 0].long(), x.char(), x.char(), value=1000)
+lib.addcmul(x.char(), x.long(), x.long(), value=1000); x[0].expand(2, 4).dim_order()
+x.view(2, 4, 2, 1).permute(0, 3, 1, 2).dim_order(); x.view(2, 1, 4, 2).dim_order()
 x.resize_(2, 3); x.t().resize_(3); x[1].resize_(3, 4); x.resize_(5, 4)[:4]; x.resize_(-1)
 x.requires_grad_().resize_(2); x.resize_as_(x[0]); x.set_(); x.set_(x[1:].t()); x.set_(x.long())
 x.new().set_(x, 1, (2, 2), (1, 4)); x.as_strided_((2, 2), (1, 2), 3); x.is_set_to(x.view(4, 4))

@@ -82,7 +82,7 @@ def _operands(op: str, value: AnyNumber, *tensors: Tensor) -> tuple[Operand, ...
         return *tensors, arguments.element(op, value, F64)
     if op == "addcdiv":
         raise RuntimeError("tensor1 or tensor2 must be a floating-point tensor")
-    return *tensors, arguments.element(op, value, promotion.result_type(tensors[0], 1))
+    return *tensors, arguments.element(op, value, promotion.result_type(*tensors, 1))
 
 
 def _examples(f: Any, t: Samples) -> list[Tensor]:
