@@ -9,15 +9,9 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 from flowjit.ir import affine
 from flowjit.ir.dtypes import INTEGERS
-from flowjit.ops.index.advanced import MOST_COORDINATES, mask_coordinates, mask_offsets
+from flowjit.ops.index.advanced import MOST_COORDINATES, mask_coordinates, mask_positions
 from flowjit.ops.index.gather import ensure_1d
 from flowjit.ops.shape.cat_split import stack
-
-
-def nonzero_indices(input: Tensor) -> tuple[Tensor, ...]:
-    mask = ensure_1d(input.bool())
-    dims = range(mask.ndim)
-    return tuple(mask_offsets(mask, tuple(int(d == dim) for d in dims)) for dim in dims)
 
 
 @composite("function method out")
@@ -27,7 +21,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if input.is_cuda and 0 < input.ndim <= MOST_COORDINATES:
         rows = mask_coordinates(input.detach())
         return rows.unbind(1) if as_tuple else rows
-    found = nonzero_indices(input)
+    found = mask_positions(ensure_1d(input.bool()))
     if as_tuple:
         return found
     return stack(found, 1) if input.ndim > 1 else found[0].unsqueeze(1)[:, : input.ndim]

@@ -16,8 +16,8 @@ from flowjit.core.return_types import ValuesAndIndices
 from flowjit.core.tensor import Operand, Tensor
 from flowjit.ir.dtypes import F32, HALVES, I64, INTEGERS
 from flowjit.ops.creation import arange
+from flowjit.ops.index.advanced import mask_positions
 from flowjit.ops.index.gather import gather_along, scatter_along
-from flowjit.ops.nonzero import nonzero_indices
 from flowjit.ops.reduce.min_max import select_along
 from flowjit.ops.shape.cat_split import cat
 from flowjit.ops.sort import searchsorted
@@ -47,7 +47,7 @@ def _unique(input: Tensor, inverse: bool, counts: bool, dim: int | None, sorts: 
         order = _lexical_order(lines)
         lines = gather_along(lines, order, 0, trusted=True)
     starts = _run_starts(lines)
-    (firsts,) = nonzero_indices(starts)
+    (firsts,) = mask_positions(starts)
     values = gather_along(lines, firsts, 0, trusted=True)
     results = [values if dim is None else values.movedim(0, dim).contiguous()]
     if inverse:

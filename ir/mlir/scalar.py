@@ -24,7 +24,7 @@ _FLOAT = {
     "lt": "arith.cmpf olt,",
     "le": "arith.cmpf ole,",
 }
-# "{}" is "s" for a signed type, and "u" for uint8 and bool.
+# "{}" is "s" for a signed type, and "u" for an unsigned one or bool.
 _INTEGER = {
     **{op: f"arith.{op}i" for op in ("add", "sub", "mul", "and", "or", "xor", "shl")},
     **{op: f"arith.{op}{{}}i" for op in ("rem", "min", "max", "shr")},

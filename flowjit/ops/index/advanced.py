@@ -164,6 +164,12 @@ def mask_offsets(mask: Tensor, strides: tuple[int, ...], least: int = 0) -> Tens
     return _compact(_mask_offsets, (strides, least), I64, mask)
 
 
+def mask_positions(mask: Tensor) -> tuple[Tensor, ...]:
+    """For each dimension, a vector of the masked elements' indices along it."""
+    dims = range(mask.ndim)
+    return tuple(mask_offsets(mask, tuple(int(d == k) for d in dims)) for k in dims)
+
+
 def mask_coordinates(mask: Tensor) -> Tensor:
     """A row of indices for each nonzero element, from one compaction."""
     found = _compact(_mask_coordinates, (), I64, mask, each=mask.ndim)
@@ -193,8 +199,7 @@ class Selection(NamedTuple):
 
 def _as_positions(mask: ArrayIndex) -> list[ArrayIndex]:
     """Unlike offsets, those of a constant mask are constants even if the strides are dynamic."""
-    dims = range(mask.tensor.ndim)
-    found = (mask_offsets(mask.tensor, tuple(int(d == k) for d in dims)) for k in dims)
+    found = mask_positions(mask.tensor)
     return [ArrayIndex(mask.dim + k, x, mask.source_dim + k) for k, x in enumerate(found)]
 
 

@@ -101,10 +101,8 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 
 def _define_reduce(table: Value, index: Value, values: Value, dim: int, op: ScatterMode) -> Graph:
-    if table.dtype in WIDE_UNSIGNED and op in (
-        "min",
-        "max",
-    ):  # A GPU's atomics take them as signed.
+    # A GPU's atomics would compare them as signed numbers.
+    if table.dtype in WIDE_UNSIGNED and op in ("min", "max"):
         raise NotImplementedError(f"scatter_reduce: a{op} is not defined for {table.dtype.name}")
     positions, checks = broadcast_index(table, index, dim, trusted=False)
     wide, more = (promotion.convert(x, compute_type(table.dtype)) for x in (table, values))

@@ -26,9 +26,9 @@ def _digest(*parts: str | bytes) -> str:
 
 
 @cache
-def _source_digest(*folders: str, without: str = "-") -> str:
+def _source_digest(*folders: str, without: str | None = None) -> str:
     files = sorted(path for folder in folders for path in (_PACKAGE / folder).rglob("*.py"))
-    return _digest(*(path.read_bytes() for path in files if not path.match(without)))
+    return _digest(*(x.read_bytes() for x in files if without is None or not x.match(without)))
 
 
 @cache
