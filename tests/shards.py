@@ -7,7 +7,7 @@ new test needs no entry here, and the shards of a group take about equally long.
 from zlib import crc32
 
 # How many shards each group has. Raise a count when its shards pass ten minutes on two cores.
-_COUNTS = {"cpu": 6, "peers": 3, "cuda": 2}
+_COUNTS = {"cpu": 6, "peers": 4, "cuda": 3}
 _GROUP_BY_FOLDER = {"pytorch": "peers", "install": "peers", "cuda": "cuda"}
 
 SHARDS = [f"{group}-{k + 1}" for group, count in _COUNTS.items() for k in range(count)]
