@@ -96,6 +96,7 @@ class _Checker:
         self.named = {x.name: _check_for(x) for x in parameters}
         self.positional = [x.name for x in parameters if x.kind < x.VAR_POSITIONAL]
         self.rest = [x.name for x in parameters if x.kind is x.VAR_POSITIONAL]
+        self.keyword_only = [x.name for x in parameters if x.kind is x.KEYWORD_ONLY]
 
     def _own_name(self, written: str) -> str:
         name = written if written in self.named else arguments.NUMPY_NAMES.get(written, written)
@@ -105,7 +106,11 @@ class _Checker:
     def steps(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[_Step]:
         names = self.positional + self.rest * (len(args) - len(self.positional))
         if len(args) > len(names):
-            raise TypeError(f"{self.op}: takes {len(names)} positional arguments, not {len(args)}")
+            taken = f"{len(names)} positional argument{'s' * (len(names) != 1)}"
+            hint = f"; these need their keywords: {', '.join(self.keyword_only)}"
+            raise TypeError(
+                f"{self.op}: takes {taken}, not {len(args)}{hint if self.keyword_only else ''}"
+            )
         keywords = list(map(self._own_name, kwargs))
         if len(set(keywords)) < len(keywords):
             raise TypeError(f"{self.op}: two of {list(kwargs)} name the same argument")
