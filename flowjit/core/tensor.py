@@ -92,17 +92,39 @@ class _VaryingCount(_SizeMethod):
         raise TypeError("size: the number of elements may vary here, so use numel()")
 
     __bool__ = __index__ = __eq__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _refuse
+
+    def __repr__(self) -> str:
+        return "<size may vary: use numel()>"
 
 
-if TYPE_CHECKING:
-    from builtins import property as _callable_property
-else:
+class _SizeAttribute:
+    """`size()` is the shape, and `size(dim)` one entry of it, as in PyTorch.
 
-    class _callable_property(property):
-        """It lets `Tensor.size(x)` work, as it does for a method."""
+    Without a call it is the number of elements, as in NumPy and the array API standard.
+    """
 
-        def __call__(self, tensor, *args, **kwargs):
-            return self.fget(tensor)(*args, **kwargs)
+    # It is no property, since a program may set an attribute in a method's place.
+    __name__ = "size"
+
+    @overload
+    def __get__(self, tensor: None, owner: type | None = None) -> _SizeAttribute: ...
+    @overload
+    def __get__(self, tensor: Tensor, owner: type | None = None) -> _Count: ...
+    def __get__(self, tensor: Tensor | None, owner: type | None = None) -> _SizeAttribute | _Count:
+        if tensor is None:
+            return self
+        layout = tensor._layout
+        if layout.count is None:
+            count = _Count(layout.numel) if type(layout.numel) is int else _VaryingCount()
+            count._sizes, count._shape = layout.shape, Size(layout.shape)
+            layout.count = count
+        return layout.count  # type: ignore[no-any-return]
+
+    def __call__(self, tensor: Tensor, /, dim: int | None = None) -> Size | int:
+        size = self.__get__(tensor)
+        return size() if dim is None else size(dim)
 
 
 class Tensor(Array, TensorMethods):
@@ -179,18 +201,7 @@ class Tensor(Array, TensorMethods):
 
     ndimension, nelement = dim, numel
 
-    @_callable_property
-    def size(self) -> _Count:
-        """`size()` is the shape, and `size(dim)` one entry of it, as in PyTorch.
-
-        Without a call it is the number of elements, as in NumPy and the array API standard.
-        """
-        layout = self._layout
-        if layout.count is None:
-            count = _Count(layout.numel) if type(layout.numel) is int else _VaryingCount()
-            count._sizes, count._shape = layout.shape, Size(layout.shape)
-            layout.count = count
-        return layout.count  # type: ignore[no-any-return]
+    size = _SizeAttribute()
 
     @overload
     def stride(self) -> tuple[int, ...]: ...

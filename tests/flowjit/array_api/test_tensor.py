@@ -1,9 +1,11 @@
 """`Tensor` as the standard's array, and what the namespace gets from being written in ops."""
 
 import copy
+import inspect
 import operator
 import pickle
 from itertools import product
+from unittest.mock import patch
 
 import array_api_strict as strict
 import numpy as np
@@ -41,6 +43,25 @@ def test_size_is_a_number_and_a_method():
     assert flow.vmap(lambda row: row * row.size + row.size(0))(flow.ones(2, 3))[0, 0] == 6
 
 
+def test_a_program_may_replace_size_as_it_may_a_method():
+    """The expected values are PyTorch's."""
+
+    class Image(flow.Tensor):
+        def __init__(self, data):
+            self.size = (640, 480)
+
+    class Padded(flow.Tensor):
+        def size(self, dim):
+            return flow.Tensor.size(self, dim) + super().size(dim)
+
+    x = flow.empty(2, 3)
+    with patch.object(x, "size", return_value=7):
+        assert x.size() == 7
+    assert x.size() == (2, 3) and x.as_subclass(Padded).size(1) == 6
+    assert Image([1.0]).size == (640, 480)
+    assert flow.Tensor.size.__name__ == "size" and inspect.isroutine(flow.Tensor.size)
+
+
 def export(function):
     return flow.export.export(
         function, (flow.ones(4, 3),), dynamic_shapes=({0: flow.export.Dim("n")},)
@@ -50,8 +71,9 @@ def export(function):
 def test_size_leaves_an_exported_size_free():
     program = export(lambda x: x.view(x.size(0) * x.size()[1])).module()
     assert program(flow.ones(5, 3)).shape == (15,)
-    with pytest.raises(Exception, match=r"may vary here, so use numel\(\)"):
-        export(lambda x: x + 1 if x.size == 12 else x)
+    for use in (lambda x: x + (x.size == 12), lambda x: x / x.size, lambda x: x.view(x.size)):
+        with pytest.raises(Exception, match=r"may vary.* use numel\(\)"):
+            export(use)
 
 
 OPERATORS = dict.fromkeys(
