@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import NamedTuple
 
 import flowjit as flow
@@ -45,7 +46,12 @@ def searchsorted(
     require_rank("x1", x1, 1, 1)
     order = None if sorter is None else as_indices("sorter", sorter)
     table, values = promoted(x1, x2)
-    return flow.searchsorted(table, values, side=side, sorter=order)
+    found = flow.searchsorted(table, values, side=side, sorter=order)
+    if side == "right" or not table.is_floating_point():
+        return found
+    # PyTorch puts a NaN at the very end, and so to the right of those in the table.
+    first_nan = flow.searchsorted(table, inf, side="right", sorter=order)
+    return first_nan.where(values.isnan(), found)
 
 
 class UniqueAllResult(NamedTuple):

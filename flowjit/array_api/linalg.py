@@ -17,20 +17,10 @@ from flowjit.core.tensor import Number, Operand, Tensor
 from flowjit.ir.dtypes import DType
 
 __all__ = [
-    *(
-        "cholesky",
-        "cross",
-        "det",
-        "diagonal",
-        "eig",
-        "eigh",
-        "eigvals",
-        "eigvalsh",
-        "inv",
-        "matmul",
-    ),
-    *("matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "outer", "pinv", "qr"),
-    *("slogdet", "solve", "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm"),
+    *("cholesky", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "inv"),
+    *("matmul", "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "outer"),
+    *("pinv", "qr", "slogdet", "solve", "svd", "svdvals", "tensordot", "trace", "vecdot"),
+    *("vector_norm",),
 ]
 
 

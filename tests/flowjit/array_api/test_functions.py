@@ -257,12 +257,8 @@ def test_copy_says_whether_memory_is_shared(interpreted):
 
 def test_where_array_api_strict_is_no_guide(interpreted):
     x, integers = xp.asarray([1.0, xp.nan, 3.0, xp.nan]), xp.arange(1, 4)
-    assert xp.isin(x, 3.0, invert=True).tolist() == [
-        True,
-        True,
-        False,
-        True,
-    ]  # It ignores `invert`.
+    # It ignores `invert`.
+    assert xp.isin(x, 3.0, invert=True).tolist() == [True, True, False, True]
     assert xp.isnan(xp.var(x[::2], correction=2))  # NumPy gives inf.
     values, inverse = xp.unique_inverse(x)
     assert values.shape == (4,) and sorted(inverse.tolist()) == [0, 1, 2, 3]
@@ -284,6 +280,20 @@ def test_isin_takes_more_than_integers(dtype, interpreted):
     table = np.append(elements[1], draw.array((2,)))
     found = xp.isin(xp.asarray(elements), xp.asarray(table))
     np.testing.assert_array_equal(found, (elements[..., None] == table).any(-1), strict=True)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searchsorted_finds_nan_where_sort_puts_it(side, interpreted):
+    values = np.array([np.nan, 2.0, np.inf, -np.inf, np.nan, 2.0, np.nan])
+    for table in (values, values[1:2], values[:1], values[:0]):
+        order = np.argsort(table)
+        check("searchsorted", (table[order], values), {"side": side})
+        check("searchsorted", (table, values), {"side": side, "sorter": order})
+
+
+def test_a_keyword_that_is_passed_by_position_is_named():
+    with pytest.raises(TypeError, match="sum: takes 1 positional argument, not 2; .*: axis, dtype"):
+        xp.sum(flow.empty(2), 0)
 
 
 def test_solve_takes_a_matrix_that_could_be_a_batch_of_vectors(interpreted):
