@@ -8,6 +8,7 @@ from tests.manual import EXAMPLES, check_example
 
 # `torch.compile` would need a C++ compiler.
 OUR_OWN = {"compile", "dump", "op", "vision.transforms.Compose", "nn.utils.quantize"}
+OUR_OWN |= {"array_api.asarray"}
 OUR_OWN |= {"export.export", "export.save", "export.Dim"}  # PyTorch takes no function.
 
 
