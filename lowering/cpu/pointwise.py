@@ -70,9 +70,13 @@ class Pointwise(TiledSchedule):
 
     def _widths(self, b: TiledBuilder) -> tuple[int, int]:
         wide, narrow = tiling.vector_widths(b.body, b.target)
-        if any(self.strides[k] != 0 for k in b.body.index_operands):
-            # Lanes of a scatter could collide, and a vector gather is slower than its loads.
-            return (1, 1) if b.body.ordered or _is_copy(b.body) else (narrow, narrow)
+        index_varies = any(self.strides[k] != 0 for k in b.body.index_operands)
+        store_advances = all(self.strides[k] for k in b.body.stored_operands)
+        if b.body.ordered and (index_varies or not store_advances):
+            return 1, 1  # The lanes of a scatter could collide.
+        if index_varies:
+            # A vector gather is slower than its loads.
+            return (1, 1) if _is_copy(b.body) else (narrow, narrow)
         if any(stride in _SHUFFLED_STRIDES for stride in self.strides):
             return narrow, narrow
         if b.body.indirect:

@@ -122,6 +122,18 @@ def test_a_scatter_whose_tasks_would_collide_runs_in_order():
     assert launches[-1].params.tasks > 1 and launches[-1].params.in_order
 
 
+@pytest.mark.parametrize(
+    ("scatter", "expected"),
+    [
+        (lambda x, at, values: x.scatter_add(0, at, values), 5050),
+        (lambda x, at, values: x.scatter_reduce(0, at, values, "amax"), 100),
+    ],
+)
+def test_a_compiled_scatter_merges_every_value_at_an_expanded_index(scatter, expected):
+    at, values = flow.tensor([2]).expand(100), flow.arange(100.0, 0, -1)
+    assert flow.compile(scatter)(flow.zeros(4), at, values).tolist() == [0, 0, expected, 0]
+
+
 def test_a_gpu_splits_a_long_sum_along_its_outer_axis():
     with dispatch_mode(mode := FakeMode()):
         flow.empty(50_000, 2, 8).sum((0, 2))
