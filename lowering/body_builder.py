@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from flowjit.ir import kernel, loops, scalar
 from flowjit.ir.combiners import Combiner, State
+from flowjit.ir.dtypes import I64
 from flowjit.ir.kernel import Body, Reduction
 from flowjit.ir.loop_builder import LoopBuilder, Size
 from flowjit.ir.scalar import Expr, index, splat
@@ -44,6 +45,25 @@ def reduction_results(number: int, values: State) -> dict[Expr, Expr]:
     return {kernel.state(number, k, value.dtype): value for k, value in enumerate(values)}
 
 
+def needs_wrapping(body: Body) -> bool:
+    """Whether the body has int64 arithmetic that depends on no memory and no scalar argument.
+
+    The emitter would take that for an address, and let LLVM assume that it cannot overflow.
+    """
+    roots = body.final_expressions()
+    for x in body.reductions:
+        so_far = tuple(scalar.arg(k, part.dtype) for k, part in enumerate(x.combiner.identity))
+        roots += x.accumulate(so_far, x.inputs)
+    data: set[Expr] = set()
+    for expr in scalar.walk(roots):
+        is_load = expr.op == "read" and body.operands[expr.attr] is not None
+        if is_load or expr.op == "scalar" or not data.isdisjoint(expr.args):
+            data.add(expr)
+        elif expr.dtype is I64 and expr.op in ("add", "sub", "mul"):
+            return True
+    return False
+
+
 class BodyBuilder(LoopBuilder):
     """Emits a body's reads, reductions and stores. Each kind of target has a subclass."""
 
@@ -62,7 +82,8 @@ class BodyBuilder(LoopBuilder):
         return tuple(self.size(f"{name}{k}") for k in range(len(self.body.operands)))
 
     def function(self) -> loops.Function:
-        return loops.Function(tuple(self.buffers.values()), self.scalars, self.finish())
+        buffers = tuple(self.buffers.values())
+        return loops.Function(buffers, self.scalars, self.finish(), wraps=needs_wrapping(self.body))
 
     def move(self, offsets: Offsets, strides: Offsets, steps: Size) -> Offsets:
         """Like `advance`, but keeps the offsets in variables, so that they are computed once."""

@@ -62,8 +62,8 @@ class GridBuilder(BodyBuilder):
     def function(self, min_blocks: int = 2) -> loops.Function:
         """With two blocks on a multiprocessor, one can compute while the other waits."""
         buffers = (*self.buffers.values(), *filter(None, [self.status]))
-        sizes = tuple(self._sizes)
-        return loops.Function(buffers, self.scalars, self.finish(), sizes, THREADS, min_blocks)
+        own, sizes = super().function(), tuple(self._sizes)
+        return replace(own, buffers=buffers, sizes=sizes, threads=THREADS, min_blocks=min_blocks)
 
     def final_values(self, point: Point, known: Known) -> Known:
         """Turns a store under a vector of masks into a blend, so the old value loads with them."""

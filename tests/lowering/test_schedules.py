@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import flowjit as flow
+import flowjit.language as fl
 from flowjit.compiler.fake_mode import FakeMode, LoggingMode
 from flowjit.core.modes import dispatch_mode
 from flowjit.core.op import forget_plans
@@ -201,6 +202,27 @@ def test_a_medium_transposed_operand_is_copied_by_a_precompiled_kernel(side, cop
     assert flow.dump(flow.add, x, x.T, stage="loops").count("Transpose()") == copies
     variants = variants_for(["add"], [flow.float32], find_target("cpu"))
     assert cpu.transpose.Transpose() in {variant.schedule for variant in variants}
+
+
+def test_arithmetic_on_subscripts_wraps_around():
+    large = 6364136223846793005  # A multiple of 5, until a product overflows.
+
+    @flow.op
+    def remainders(x):
+        return lambda i: x[i] + i * large % 5
+
+    @flow.op
+    def signs(x):
+        return lambda i: fl.sum(lambda k: x[i, k]) + fl.where(i * large < 0, 1, 0)
+
+    @flow.op
+    def of_a_sum(x):
+        return lambda i: x[i] + fl.sum(lambda k: i + k, over=2) * large % 5
+
+    zeros, i = flow.zeros(8, 64, dtype=flow.int64), np.arange(8)
+    np.testing.assert_array_equal(remainders(zeros[:, 0]), i * large % 5)
+    np.testing.assert_array_equal(signs(zeros), i * large < 0)
+    np.testing.assert_array_equal(of_a_sum(zeros[:, 0]), (2 * i + 1) * large % 5)
 
 
 def test_code_that_calls_an_unknown_helper_is_refused():
