@@ -32,7 +32,7 @@ class Stage(NamedTuple):
 
     @property
     def result(self) -> Expr:
-        """Of a contraction, or of a reduction with one input."""
+        """Its value, if it is a contraction or has one input."""
         return kernel.state(self.number, 0, self.reduction.inputs[0].dtype)
 
 
@@ -121,7 +121,7 @@ def _scaled_part(x: Expr, statistics: set[int]) -> Expr:
 
 @cache
 def find_softmax(body: Body) -> Softmax | None:
-    """If there is one, the columns can be taken a block at a time, by an online softmax."""
+    """The weights as a softmax, if they are one. It can then run online, a block at a time."""
     stages = stages_of(body)
     if len(stages.statistics) != 2 or any(x.reduction.over == "row" for x in stages.results):
         return None

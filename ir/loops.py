@@ -17,8 +17,8 @@ from flowjit.ir.dtypes import DType
 from flowjit.ir.scalar import Expr, walk
 
 # "parallel" is a function's loop over tasks. "vector" says that the iterations are independent:
-# a target turns them into lanes or threads. On a GPU, a "block" loop is divided among the blocks,
-# and a "thread" loop among the threads of one block.
+# a target turns them into lanes or threads. Such a loop's stop may not be below its start. On a
+# GPU, a "block" loop is divided among the blocks, and a "thread" loop among one block's threads.
 LoopKind: TypeAlias = Literal["serial", "parallel", "vector", "block", "thread"]
 # "scratch" and "stack" are private to a task; only "scratch" may have a run-time size. On a GPU,
 # "scratch" and "shared" belong to a block.
@@ -259,7 +259,7 @@ class Routine:
 
     @cached_property
     def nodes(self) -> list[Expr]:
-        """Those of all its expressions, operands first."""
+        """The nodes of all its expressions, operands first."""
         own = list(statements(self.body))
         variables = [s.variable for s in own if isinstance(s, Definition)]
         return walk([*self.sizes, *variables, *(x for s in own for x in expressions(s))])

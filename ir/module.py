@@ -232,7 +232,7 @@ def has_symbols(part: object) -> bool:
 
 
 def has_own_symbols(value: g.Value) -> bool:
-    """Its sources apart."""
+    """Whether the value itself has symbols, whatever its sources have."""
     return has_symbols(tuple(x for name, x in vars(value).items() if name != "sources"))
 
 

@@ -19,7 +19,7 @@ def identifier(name: str) -> str:
 
 
 def place_text(source: m.Source) -> str:
-    """Its layer and its line."""
+    """The layer and the line that a statement comes from."""
     layer = [f"in {identifier(source.layer)}"] * bool(source.layer)
     return ", ".join(layer + [f"{identifier(source.file)}:{source.line}"] * bool(source.file))
 

@@ -70,7 +70,7 @@ class _Quotients:
         self.by_changes = {_changes(column): size for column, size in reversed(known.items())}
 
     def _value(self, size: Any, sample: Sizes) -> int | None:
-        """None unless it is a polynomial of the inputs."""
+        """The size's value in the sample, or None unless it is a polynomial of the inputs."""
         if not isinstance(size, Symbolic):
             return size if type(size) is int else None
         found = 0

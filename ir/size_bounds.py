@@ -4,32 +4,21 @@ from __future__ import annotations
 
 import operator
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from itertools import product
 from math import ceil, floor, inf, prod
 from typing import Any
 
-from flowjit.ir.size_expr import FUNCTIONS, Evaluator, Requirement, SizeExpr, symbol
+from flowjit.ir.scalar import COMPARISONS
+from flowjit.ir.size_expr import FUNCTIONS, Evaluator, Requirement, SizeExpr, is_float, symbol
+from flowjit.ir.sizes import Terms, add_terms, multiply_terms
 
 Interval = tuple[Any, Any]
-# Each monomial's coefficient. A monomial lists the numbers of its variables, which are at least 0.
-_Polynomial = dict[tuple[int, ...], Any]
 
 _ANY: Interval = (-inf, inf)
 _LARGEST = 2**62  # No symbol is larger.
-_COMPARISONS = ("eq", "ne", "lt", "le")
 _MAX_TERMS = 256
-
-
-def _is_int(size: Any) -> bool:
-    if not isinstance(size, SizeExpr):
-        return isinstance(size, int)
-    if size.op in ("symbol", "int", "floor", "ceil", *_COMPARISONS):
-        return True
-    keeps_ints = size.op in ("add", "sub", "mul", "floordiv", "mod", "min", "max")
-    return keeps_ints and all(map(_is_int, size.args))
 
 
 def _symbols(size: Any) -> set[SizeExpr]:
@@ -48,7 +37,7 @@ def _compared(op: str, left: Interval, right: Interval) -> Interval:
 def _interval(op: str, parts: Sequence[Interval]) -> Interval:
     """An operation that is monotonic in each argument has its extremes at the corners."""
     (first_low, _), (last_low, last_high) = parts[0], parts[-1]
-    if op in _COMPARISONS:
+    if op in COMPARISONS:
         return _compared(op, *parts)
     if not all(-inf < x < inf for part in parts for x in part):
         return _ANY
@@ -65,20 +54,6 @@ def _interval(op: str, parts: Sequence[Interval]) -> Interval:
     return min(corners), max(corners)
 
 
-def _sum(left: _Polynomial, right: _Polynomial, scale: Any = 1) -> _Polynomial:
-    terms = left | {monomial: left.get(monomial, 0) + scale * c for monomial, c in right.items()}
-    return {monomial: c for monomial, c in terms.items() if c}
-
-
-def _product(left: _Polynomial, right: _Polynomial) -> _Polynomial:
-    if len(left) * len(right) > _MAX_TERMS:
-        raise OverflowError
-    terms: _Polynomial = defaultdict(int)
-    for (one, a), (other, b) in product(left.items(), right.items()):
-        terms[tuple(sorted(one + other))] += a * b
-    return terms
-
-
 class _Facts:
     """What the requirements that have been kept so far say of each expression."""
 
@@ -91,24 +66,27 @@ class _Facts:
         if size.op == "symbol":
             return self.known[size]
         low, high = _interval(size.op, list(map(self.interval, size.args)))
-        if size.op == "mod" and not _is_int(size):
+        if size.op == "mod" and is_float(size):
             high += 1
         least, greatest = self.known.get(size, _ANY)
         return max(low, least), min(high, greatest)
 
-    def _expanded(self, size: Any, widths: dict[Any, Any], opens_quotients: bool) -> _Polynomial:
+    def _expanded(self, size: Any, widths: dict[Any, Any], opens_quotients: bool) -> Terms:
         """The size in variables that go from 0 to their `widths`, so that equal terms cancel."""
-
         if not isinstance(size, SizeExpr):
             return {(): size}
         by = size.args[-1]
         if size.op in ("add", "sub", "mul"):
             a, b = (self._expanded(x, widths, opens_quotients) for x in size.args)
-            return _product(a, b) if size.op == "mul" else _sum(a, b, 1 if size.op == "add" else -1)
+            if size.op != "mul":
+                return add_terms(a, b, 1 if size.op == "add" else -1)
+            if len(a) * len(b) > _MAX_TERMS:
+                raise OverflowError
+            return multiply_terms(a, b)
         if opens_quotients and size.op == "floordiv" and type(by) is int and by > 0:
             rest = SizeExpr("mod", size.args)
             whole = self._expanded(SizeExpr("sub", (size.args[0], rest)), widths, True)
-            return _sum({}, whole, Fraction(1, by))
+            return add_terms({}, whole, Fraction(1, by))
         low, high = self.interval(size)
         if not -inf < low <= high < inf:
             raise OverflowError
@@ -116,9 +94,9 @@ class _Facts:
         return {(): low, (list(widths).index(size),): 1}
 
     def bounds(self, size: SizeExpr) -> Interval:
-        """They need not be tight."""
+        """A lower and an upper bound, which need not be tight."""
         low, high = self.interval(size)
-        for opens_quotients in (False, True) if _is_int(size) else ():
+        for opens_quotients in () if is_float(size) else (False, True):
             widths: dict[Any, Any] = {}
             try:
                 terms = self._expanded(size, widths, opens_quotients)
@@ -173,7 +151,7 @@ class _Facts:
         low, high = self.bounds(x.size)
         least = low if x.least is None else max(low, x.least)
         greatest = high if x.greatest is None else min(high, x.greatest)
-        is_int = _is_int(x.size)  # Only then is the next value one further on.
+        is_int = not is_float(x.size)  # Only then is the next value one further on.
         while is_int and least in x.excluded:
             least += 1
         while is_int and greatest in x.excluded:

@@ -84,6 +84,14 @@ def symbol(name: str) -> SizeExpr:
     return SizeExpr("symbol", (name,))
 
 
+def is_float(size: Any) -> bool:
+    if not isinstance(size, SizeExpr):
+        return isinstance(size, float)
+    if size.op in ("symbol", "int", "floor", "ceil", "eq", "ne", "lt", "le"):
+        return False
+    return size.op in ("truediv", "float", "sqrt", "log", "pow") or any(map(is_float, size.args))
+
+
 class Evaluator:
     """Evaluates sizes at one value of each symbol. Anything that is no `SizeExpr` is left as is."""
 

@@ -109,11 +109,13 @@ def example(size: Any) -> Any:
     return size.value if isinstance(size, Symbolic) else size
 
 
-def _sum(left: Terms, right: Terms, sign: int = 1) -> Terms:
-    return left | {monomial: left.get(monomial, 0) + sign * c for monomial, c in right.items()}
+def add_terms(left: Terms, right: Terms, scale: Any = 1) -> Terms:
+    """`left + scale * right`, without the terms that cancel."""
+    terms = left | {monomial: left.get(monomial, 0) + scale * c for monomial, c in right.items()}
+    return {monomial: c for monomial, c in terms.items() if c}
 
 
-def _product(left: Terms, right: Terms) -> Terms:
+def multiply_terms(left: Terms, right: Terms) -> Terms:
     terms: Terms = {}
     for one, a in left.items():
         for other, b in right.items():
@@ -139,7 +141,7 @@ def _long_division(env: ShapeEnv, dividend: Any, divisor: Any) -> tuple[Any, Any
             rest[monomial] = left.pop(monomial)
             continue
         whole[others] = factor = left[monomial] // by[lead]
-        left = {m: c for m, c in _sum(left, _product({others: factor}, by), -1).items() if c}
+        left = add_terms(left, multiply_terms({others: factor}, by), -1)
     return env.polynomial(whole), env.polynomial(rest)
 
 
@@ -160,8 +162,8 @@ def _guard_for(env: ShapeEnv, left: Any, right: Any) -> tuple[Guard, int, int] |
 
     So all the thresholds on one size share a guard.
     """
-    difference = _sum(_terms(left), _terms(right), -1)
-    terms = {monomial: c for monomial, c in difference.items() if monomial and c}
+    difference = add_terms(_terms(left), _terms(right), -1)
+    terms = {monomial: c for monomial, c in difference.items() if monomial}
     if not terms:
         return None
     scale = math.gcd(*terms.values()) * (1 if terms[max(terms)] > 0 else -1)
@@ -199,9 +201,9 @@ def _is_less(env: ShapeEnv, left: Any, right: Any) -> bool:
 
 _Rule = Callable[[ShapeEnv, Any, Any], Any]
 _RULES: dict[Callable[..., Any], _Rule] = {
-    operator.add: lambda env, a, b: env.polynomial(_sum(_terms(a), _terms(b))),
-    operator.sub: lambda env, a, b: env.polynomial(_sum(_terms(a), _terms(b), -1)),
-    operator.mul: lambda env, a, b: env.polynomial(_product(_terms(a), _terms(b))),
+    operator.add: lambda env, a, b: env.polynomial(add_terms(_terms(a), _terms(b))),
+    operator.sub: lambda env, a, b: env.polynomial(add_terms(_terms(a), _terms(b), -1)),
+    operator.mul: lambda env, a, b: env.polynomial(multiply_terms(_terms(a), _terms(b))),
     operator.floordiv: _floor_divide,
     operator.mod: _remainder,
     operator.eq: _is_equal,

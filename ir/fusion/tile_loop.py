@@ -2,8 +2,8 @@
 
 That covers a reduction of a reduction, such as the least of all pairwise distances, which cannot
 be one kernel. The groups from the temporary's writer to its last reader become a `TileLoop`.
-Needs DCE to have run, and runs last because a loop is unfusible. Guarantees that each temporary
-used only inside a loop is shrunk to one block.
+Needs DCE and the other vertical fusions to have run, because a loop is unfusible. Guarantees that
+each temporary used only inside a loop is shrunk to one block.
 """
 
 from collections import Counter

@@ -29,11 +29,11 @@ from flowjit.ir.mlir.builder import (
 from flowjit.ir.mlir.graph import GraphPrinter, reduce
 from flowjit.ir.mlir.lazy import Lazy, Splat
 from flowjit.ir.mlir.memory import Memory
-from flowjit.ir.mlir.polynomial import Atom, Size, canonical, is_float, of_atom, terms_of
+from flowjit.ir.mlir.polynomial import Atom, Size, canonical, of_atom, terms_of
 from flowjit.ir.mlir.routine import print_routine
 from flowjit.ir.module import Module, NumberInput, Variable, View
 from flowjit.ir.module_printer import source_text
-from flowjit.ir.size_expr import Requirement
+from flowjit.ir.size_expr import Requirement, is_float
 from flowjit.ir.size_expr import symbol as size_symbol
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from flowjit.ir.size_expr import FUNCTIONS, SizeExpr
+from flowjit.ir.size_expr import FUNCTIONS, SizeExpr, is_float
 
 Size: TypeAlias = Any  # An int or a `Polynomial`. As an op's number, also a float or a `SizeExpr`.
 Range: TypeAlias = tuple[float, float]
@@ -94,14 +94,6 @@ def is_nonnegative(size: Size) -> bool:
         ends = [x.range[factor < 0] for x in monomial]
         least += 0 if 0 in ends else factor * math.prod(ends)
     return least >= 0
-
-
-def is_float(size: Size) -> bool:
-    if not isinstance(size, SizeExpr):
-        return isinstance(size, float)
-    if size.op in ("symbol", "int", "floor", "ceil", "eq", "ne", "lt", "le"):
-        return False
-    return size.op in ("truediv", "float", "sqrt", "log", "pow") or any(map(is_float, size.args))
 
 
 def canonical(size: Any, symbols: Mapping[str, Size]) -> Size:

@@ -7,9 +7,9 @@ from functools import partial, reduce
 
 from flowjit.ir.dtypes import BOOL, F32, F64, HALVES, I32, I64, U8, U64, DType
 from flowjit.ir.mlir.builder import INDEX, Builder, Scalar, element_type, names
-from flowjit.ir.mlir.polynomial import Polynomial, Size, is_float
+from flowjit.ir.mlir.polynomial import Polynomial, Size
 from flowjit.ir.scalar import COMPARISONS, Expr, IRError, walk
-from flowjit.ir.size_expr import SizeExpr
+from flowjit.ir.size_expr import SizeExpr, is_float
 
 _MATH = "fma sqrt floor ceil trunc copysign exp log tanh sin cos tan".split()
 _FLOAT = {

@@ -27,7 +27,7 @@ def _shifted(index: Index) -> Index:
 
 @lru_cache(maxsize=256)
 def _with_examples(routine: Routine, shared: tuple[int, ...]) -> Routine:
-    """It also takes the example's number, as an array, and its length in each `shared` array."""
+    """The routine with more arguments: the example's number, and its length in `shared` arrays."""
     b = LoopBuilder()
     b.reserve_names(routine)
     numbers, lengths = b.buffer("examples", I64), tuple(b.size("length") for _ in shared)

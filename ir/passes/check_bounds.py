@@ -66,7 +66,6 @@ def _at(expr: Expr, counter: Expr, value: Expr) -> Expr:
 
 def _tests_ahead(items: list[Any], changing: set[Expr]) -> list[_Test]:
     """Takes out the tests that can run before all of `items`, which assign to `changing`."""
-
     ahead: list[_Test] = []
     rest: list[Any] = []
     for x in items:

@@ -36,7 +36,7 @@ def _targets(statement: m.Statement) -> list[Variable]:
 def _constant_statements(
     module: Module, frozen: Collection[Variable], worthwhile: Policy
 ) -> set[m.Statement]:
-    """Those that can run ahead of all the others, with the same effect."""
+    """The statements that can run ahead of all the others, with the same effect."""
     varying = {x.base for x in module.outputs}
     while True:
         count, found = len(varying), set[m.Statement]()
@@ -72,7 +72,7 @@ def _is_static(s: m.Statement) -> bool:
 
 
 def _zeroed(s: m.Statement) -> m.Statement:
-    """So that no stray memory ends up in a constant."""
+    """Fills an empty variable with zeros, so that no stray memory ends up in a constant."""
     if not isinstance(s, m.Empty):
         return s
     zeros = build.broadcast(build.size(0, s.result.dtype), s.result.shape)
@@ -112,7 +112,7 @@ def fold_constants(
 
 
 def constant_values(graph: Graph, positions: Collection[int]) -> set[Value]:
-    """Those that depend on no symbol, and on no operand but these."""
+    """The values that depend on no symbol, and on no operand but these."""
     found: set[Value] = set()
     for x in graph.values:
         is_known = not isinstance(x, g.Input | g.Scalar) or x.position in positions

@@ -40,7 +40,7 @@ class TensorKernel:
     status: int = 0
 
     def reads(self) -> list[Use]:
-        """A kernel has at most one store, and its destination is the last use."""
+        """`form_kernels` gives a kernel at most one store, whose destination is the last use."""
         read = self.uses[:-1] if self.body.stores else self.uses
         return [use for use in read if not isinstance(use.value, g.Iota)]
 
@@ -143,16 +143,18 @@ class KernelBuilder:
 
     def check(self, status: int) -> TensorKernel:
         holds = self.at(self.value, self.here)
-        return replace(self._finish(self.value, [*self.uses], (), holds), status=status)
+        return replace(self.finish(self.value, [*self.uses], (), holds), status=status)
 
     def store(self, root: Value, index: Index, /, *fields: Any, **options: Any) -> TensorKernel:
         """The kernel that writes `root[index]`. The other arguments are those of its `Store`."""
         written, store = Use(root, index), Store(len(self.uses), *fields, **options)
-        return self._finish(root, [*self.uses, written], (store,))
+        return self.finish(root, [*self.uses, written], (store,))
 
-    def body(self, stores: tuple[Store, ...], check: Expr | None = None) -> Body:
+    def finish(
+        self, root: Value, uses: list[Use], stores: tuple[Store, ...], check: Expr | None = None
+    ) -> TensorKernel:
         operands = [None if isinstance(use.value, g.Iota) else use.value.dtype for use in self.uses]
-        return Body(
+        body = Body(
             operands=(*operands, *(store.value.dtype for store in stores)),
             scalars=tuple(leaf.dtype for leaf, _ in self.scalars.values()),
             reductions=tuple(self.reductions),
@@ -160,13 +162,8 @@ class KernelBuilder:
             row_wise=self.row_wise,
             check=check,
         )
-
-    def _finish(
-        self, root: Value, uses: list[Use], stores: tuple[Store, ...], check: Expr | None = None
-    ) -> TensorKernel:
         scalars = tuple(source for _, source in self.scalars.values())
-        extents, body = tuple(self.extents), self.body(stores, check)
-        return TensorKernel(root, extents, self.reduction_axes, tuple(uses), scalars, body)
+        return TensorKernel(root, (*self.extents,), self.reduction_axes, (*uses,), scalars, body)
 
     def elements(self, *values: Value) -> tuple[Expr, ...]:
         return tuple(self.at(value, self.here) for value in values)

@@ -15,8 +15,9 @@ from flowjit.ir import affine, combiners, scalar
 from flowjit.ir import graph as g
 from flowjit.ir.affine import Affine, Index
 from flowjit.ir.graph import Graph, Value
-from flowjit.ir.kernel import Access, Axis, Kernel, Memory, Program, Reduction, Store, Strides
+from flowjit.ir.kernel import Memory, Program, Reduction, Store, Strides
 from flowjit.ir.passes.form_kernels import KernelBuilder, Use
+from flowjit.ir.passes.plan_buffers import Location, bufferized
 from flowjit.ir.scalar import Expr, IRError
 
 # By a reduction's dimensions, counted from the feature's.
@@ -105,19 +106,8 @@ def form_single_kernel(
             if isinstance(value, g.Input)
             else Memory("output", graph.outputs.index(value), value.dtype, span)
         )
-    numbers = {value: k for k, value in enumerate(buffers)}
-    accesses, weights = [], []
-    for value, index in (*b.uses, *written):
-        if value not in numbers and isinstance(value, g.Iota):
-            address = value.function.at(index)
-        else:
-            address = affine.weighted_sum(list(zip(index, strides[value], strict=True)))
-        accesses.append(Access(numbers.get(value), address.offset))
-        weights.append(dict(address.terms))
-    axes = tuple(
-        Axis(extent, axis in b.reduction_axes, tuple(w.get(axis, 0) for w in weights))
-        for axis, extent in enumerate(b.extents)
-    )
-    body = b.body(tuple(replace(x, operand=k) for k, x in enumerate(stores, len(b.uses))))
-    kernel = Kernel(axes, tuple(accesses), tuple(x for _, x in b.scalars.values()), body)
+    locations = {value: Location(k, strides[value]) for k, value in enumerate(buffers)}
+    numbered = tuple(replace(x, operand=k) for k, x in enumerate(stores, len(b.uses)))
+    step = b.finish(results[0], [*b.uses, *written], numbered)
+    kernel = bufferized(step, [locations.get(use.value) for use in step.uses])
     return Program(tuple(buffers.values()), (kernel,))

@@ -89,7 +89,7 @@ def _clamp(x: Expr, least: Expr, greatest: Expr) -> Expr:
 
 
 def _graph(graph: Graph) -> Graph | None:
-    """None if nothing changes."""
+    """The hardened graph, or None if it needs no change."""
     runs: dict[g.Call, g.Call] = {}
 
     def rule(_: Value, x: Value) -> Value:

@@ -11,7 +11,7 @@ from flowjit.ir import loops, scalar
 from flowjit.ir.scalar import Expr
 
 
-def variables_read(statement: loops.Statement) -> list[Expr]:
+def _variables_read(statement: loops.Statement) -> list[Expr]:
     return [expr for expr in scalar.walk(loops.expressions(statement)) if expr.op == "var"]
 
 
@@ -20,9 +20,9 @@ def eliminate_dead_code(function: loops.Function) -> loops.Function:
     pending: list[Expr] = []
     for statement in loops.statements(function.body):
         if isinstance(statement, loops.Assign | loops.Load):
-            sources[statement.variable] += variables_read(statement)
+            sources[statement.variable] += _variables_read(statement)
         else:
-            pending += variables_read(statement)
+            pending += _variables_read(statement)
     live: set[Expr] = set()
     while pending:
         variable = pending.pop()

@@ -30,7 +30,7 @@ def _axes_read(factor: Value) -> set[int] | None:
 
 
 def _batch_axes(product: Value) -> list[int]:
-    """Those along which each matrix has weights of its own."""
+    """The axes along which each matrix has weights of its own."""
     return sorted(k for k in _axes_read(product.sources[1]) or () if k < len(product.shape) - 1)
 
 

@@ -5,6 +5,7 @@ that it changes if that value has no later reader, and the step reads it only at
 writes. Otherwise the value is copied first. Guarantees that only `graph.writes` change inputs.
 """
 
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -36,6 +37,25 @@ def plan_buffers(
         if location not in (planner.locations[value], output):
             planner.copy(value, planner.locations[value], location)
     return Program(tuple(planner.buffers), tuple(planner.kernels))
+
+
+def bufferized(step: TensorKernel, locations: Sequence[Location | None]) -> Kernel:
+    """The kernel whose operands are at these locations. An iota has none."""
+    accesses, weights = [], []
+    for (value, index), dtype, place in zip(step.uses, step.body.operands, locations, strict=True):
+        if dtype is None and isinstance(value, g.Iota):
+            buffer, address = None, value.function.at(index)
+        else:
+            assert place is not None
+            buffer = place.buffer
+            address = affine.weighted_sum(list(zip(index, place.strides, strict=True)))
+        weights.append(dict(address.terms))
+        accesses.append(Access(buffer, address.offset, weights[-1].get(INDIRECT_AXIS, 0)))
+    axes = tuple(
+        Axis(extent, axis in step.reduction_axes, tuple(w.get(axis, 0) for w in weights))
+        for axis, extent in enumerate(step.extents)
+    )
+    return Kernel(axes, tuple(accesses), step.scalars, step.body, step.status)
 
 
 def _read_arrays(result: g.Result) -> dict[int, Value]:
@@ -142,21 +162,7 @@ class _Planner:
         if step.body.stores:
             locations[-1] = written = self._location_for(step.root, self._strides_like_reads(step))
             self.locations.setdefault(step.root, written)
-        accesses, weights = [], []
-        for k, ((value, index), location) in enumerate(zip(step.uses, locations, strict=True)):
-            if step.body.operands[k] is None and isinstance(value, g.Iota):
-                buffer, address = None, value.function.at(index)
-            else:
-                assert location is not None
-                buffer = location.buffer
-                address = affine.weighted_sum(list(zip(index, location.strides, strict=True)))
-            weights.append(dict(address.terms))
-            accesses.append(Access(buffer, address.offset, weights[-1].get(INDIRECT_AXIS, 0)))
-        axes = tuple(
-            Axis(extent, axis in step.reduction_axes, tuple(w.get(axis, 0) for w in weights))
-            for axis, extent in enumerate(step.extents)
-        )
-        self.kernels.append(Kernel(axes, tuple(accesses), step.scalars, step.body, step.status))
+        self.kernels.append(bufferized(step, locations))
 
     def add_call(self, step: g.Result) -> None:
         call, read = step.call, _read_arrays(step)

@@ -10,8 +10,7 @@ from math import prod
 from flowjit.ir import affine, scalar
 from flowjit.ir.attention import split_axes, stages_of
 from flowjit.ir.kernel import Access, Body, Kernel, Reduction, Store, read, state
-from flowjit.ir.passes.merge_axes import merge_kernel_axes
-from flowjit.ir.passes.split_reduction import NewTemporary, renumbered
+from flowjit.ir.passes.split_reduction import NewTemporary, part_of
 from flowjit.ir.scalar import Expr
 
 
@@ -45,8 +44,9 @@ def attention_bodies(body: Body) -> list[Body]:
     ]
     statistics = [x.reduction for x in stages.statistics]
     written = [store(k, x) for x, k in weights.items()]
-    written += (replace(store(x.operand, x.value), per_row=True) for x in stages.row_stores)
-    bodies.append(part(statistics, written, bool(statistics)))
+    per_row = bool(statistics)
+    written += (replace(store(x.operand, x.value), per_row=per_row) for x in stages.row_stores)
+    bodies.append(part(statistics, written, row_wise=per_row))
     for stage, stores in zip(stages.results, stages.stores, strict=True):
         left, right = stage.reduction.inputs
         product = replace(stage.reduction, inputs=(read(weights[left], left.dtype), right))
@@ -72,8 +72,5 @@ def split_attention(kernel: Kernel, temporary: NewTemporary) -> list[Kernel]:
         if body.reductions:
             summed = own.pop(len(batch) + ("row", "column", "feature").index(over))
             own.append(summed._replace(reduced=True))
-        body, operands, scalars = renumbered(body)
-        kept = tuple(x._replace(strides=tuple(x.strides[k] for k in operands)) for x in own)
-        used = tuple(accesses[k] for k in operands), tuple(kernel.scalars[k] for k in scalars)
-        kernels.append(merge_kernel_axes(Kernel(kept, *used, body, ops=kernel.ops)))
+        kernels.append(part_of(kernel, body, own, accesses))
     return kernels

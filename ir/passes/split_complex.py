@@ -36,7 +36,7 @@ def _cast(x: Expr, dtype: DType) -> Expr:
 
 
 def _expand(x: Expr) -> Expr:
-    """Its complex operands are pairs already. If it is complex, it becomes one too."""
+    """Rewrites an op on complex operands, which are pairs of reals already, in real ops."""
     if x.op == "complex" or not any(y.dtype.is_complex for y in x.args):
         return x
     if x.op in ("real", "imag"):
@@ -75,7 +75,7 @@ def _split_combiner(own: Combiner) -> Combiner:
 
 
 def _map(body: Expr, sources: Sequence[Value], shape: g.Shape) -> Value:
-    """Without the sources that `body` does not read."""
+    """A map of only those sources that `body` reads."""
     used = [x for x in scalar.walk([body]) if x.op == "arg"]
     renumbered = {x: scalar.arg(k, x.dtype) for k, x in enumerate(used)}
     (body,) = scalar.rewrite([body], lambda x: renumbered.get(x, x))

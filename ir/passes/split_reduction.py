@@ -56,12 +56,21 @@ def renumbered(body: Body) -> tuple[Body, list[int], list[int]]:
         return scalar.node(expr.op, expr.dtype, expr.args, numbers.index(expr.attr))
 
     reductions = (replace(x, inputs=scalar.rewrite(x.inputs, renumber)) for x in body.reductions)
-    stores = tuple(
-        Store(operands.index(store.operand), scalar.rewrite([store.value], renumber)[0])
-        for store in body.stores
-    )
+    stores = []
+    for x in body.stores:
+        assert x.expressions() == [x.value], "only plain stores are renumbered"
+        (value,) = scalar.rewrite([x.value], renumber)
+        stores.append(replace(x, operand=operands.index(x.operand), value=value))
     types = tuple(body.operands[k] for k in operands), tuple(body.scalars[k] for k in scalars)
-    return Body(*types, tuple(reductions), stores, body.row_wise), operands, scalars
+    return Body(*types, tuple(reductions), tuple(stores), body.row_wise), operands, scalars
+
+
+def part_of(whole: Kernel, body: Body, axes: list[Axis], accesses: list[Access]) -> Kernel:
+    """A kernel for part of the work of `whole`, with only the operands that `body` uses."""
+    body, operands, scalars = renumbered(body)
+    kept = tuple(x._replace(strides=tuple(x.strides[k] for k in operands)) for x in axes)
+    used = tuple(accesses[k] for k in operands), tuple(whole.scalars[k] for k in scalars)
+    return merge_kernel_axes(Kernel(kept, *used, body, ops=whole.ops))
 
 
 def split_bodies(body: Body) -> tuple[Body, Body]:
@@ -104,17 +113,12 @@ class Chunks:
         for k, (access, stride) in enumerate(zip(self.accesses, self.chunks.strides, strict=True)):
             start = first if k < len(self.kernel.accesses) else first - lag
             accesses.append(access._replace(offset=access.offset + start * stride))
-        return self._kernel(body, axes + self.inner[1:], accesses)
+        return part_of(self.kernel, body, axes + self.inner[1:], accesses)
 
     def across(self, body: Body) -> Kernel:
         """Runs `body` over the chunks' states. It may use other operands on parallel axes only."""
-        return self._kernel(body, [*self.outer, self.chunks._replace(reduced=True)], self.accesses)
-
-    def _kernel(self, body: Body, axes: list[Axis], accesses: list[Access]) -> Kernel:
-        body, operands, scalars = renumbered(body)
-        kept = [axis._replace(strides=tuple(axis.strides[k] for k in operands)) for axis in axes]
-        used = tuple(accesses[k] for k in operands), tuple(self.kernel.scalars[k] for k in scalars)
-        return merge_kernel_axes(Kernel(tuple(kept), *used, body, ops=self.kernel.ops))
+        axes = [*self.outer, self.chunks._replace(reduced=True)]
+        return part_of(self.kernel, body, axes, self.accesses)
 
 
 def split_reduction(kernel: Kernel, cut: int, chunk: int, temporary: NewTemporary) -> list[Kernel]:

@@ -30,7 +30,7 @@ def _is_copy(body: Body) -> bool:
 
 
 def _only_mask(body: Body) -> Expr | None:
-    """That of a plain masked write. If it is the same along a row, it is tested only once."""
+    """The mask of a plain masked write. If it is constant along a row, it is tested only once."""
     return body.stores[0].mask if len(body.stores) == 1 and not body.indirect else None
 
 
@@ -155,21 +155,21 @@ def choose_tiling(kernel: Kernel, task_elements: int) -> Tiling:
         return strip
     unit = kernel.unit_axis
     *outer, rows, columns = (unit, unit, *kernel.axes)
-    limit = task_elements
+    crossing = None
     if not kernel.body.ordered and len(kernel.axes) > 1:
         if crossing := _crossing_axis(kernel):
-            # Few enough cache lines of the transposed operand to stay in L1 from row to row.
-            rows, limit = crossing, 64
+            rows = crossing
         elif rows.extent * columns.extent < 256:
             longest = max([rows, *outer], key=lambda axis: axis.extent)
             if longest is not rows:
                 # The next task takes the rows between these, while they are in the cache.
                 height = tiling.even_block(longest.extent, min(task_elements // 16, _FAR_ROWS))
                 return Tiling((longest, columns), (height, columns.extent), in_memory_order=True)
-    width = tiling.even_block(columns.extent, limit, 64)
+    # A transposed operand has a cache line for each column, which must stay in L1 from row to row.
+    width = tiling.even_block(columns.extent, 64 if crossing else task_elements, 64)
     # A row costs at least a masked vector, however short it is.
     height = tiling.even_block(rows.extent, task_elements // maximum(width, 16))
-    return Tiling((rows, columns), (height if width >= columns.extent or limit == 64 else 1, width))
+    return Tiling((rows, columns), (height if crossing or width >= columns.extent else 1, width))
 
 
 def schedule(kernel: Kernel, context: ScheduleContext) -> tuple[Pointwise, LaunchParams]:

@@ -64,7 +64,7 @@ class CompactionWrite(TiledSchedule):
 
 
 def _with_counts(kernel: Kernel, counts: Access) -> Kernel:
-    """The kernel with one more operand, which holds a count per chunk."""
+    """The kernel with one more operand, which holds a count for each task."""
     axes = tuple(axis._replace(strides=(*axis.strides, 0)) for axis in kernel.axes)
     return Kernel(axes, (*kernel.accesses, counts), kernel.scalars, _counting_body(kernel.body))
 

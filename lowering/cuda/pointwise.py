@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from flowjit.ir.cost import cost
-from flowjit.ir.kernel import Body, Kernel, operands_read
+from flowjit.ir.kernel import Body, Kernel, Store, operands_read
 from flowjit.ir.loop_builder import BLOCK, THREAD
 from flowjit.ir.loops import Function
 from flowjit.ir.scalar import eq, minimum
@@ -62,7 +62,7 @@ class UnalignedRows:
     def lower(self, body: Body, target: Target) -> Function:
         b, (store,), warps = GridBuilder(body, target), body.stores, THREADS // WARP
         segments, old = unaligned.Segments(b, self.lanes, self.strides), grid.old_value(store)
-        blends = any(self.strides[k] != 0 for k in _mask_operands(body))
+        blends = any(self.strides[k] != 0 for k in _mask_operands(store))
         roots = [*body.final_expressions(), *[old] * blends]
         with b.grid_stride("first", segments.total, warps) as first:
             number = b.let(first + (THREAD >> 5), "number")
@@ -78,8 +78,8 @@ class UnalignedRows:
         return b.function()
 
 
-def _mask_operands(body: Body) -> set[int]:
-    return {*operands_read(*(x.mask for x in body.stores if x.mask is not None))}
+def _mask_operands(store: Store) -> set[int]:
+    return set() if store.mask is None else operands_read(store.mask)
 
 
 def variants(body: Body) -> list[GridStride | UnalignedRows]:
@@ -103,7 +103,7 @@ def variants(body: Body) -> list[GridStride | UnalignedRows]:
     if not (cheap and len(body.stores) == 1 and len(body.operands) <= _MOST_REALIGNED):
         return [*aligned, general]
     by_row: list[GridStride | UnalignedRows] = []
-    if (masks := _mask_operands(body)) and not masks & body.stored_operands:
+    if (masks := _mask_operands(*body.stores)) and not masks & body.stored_operands:
         # A mask that takes or leaves whole rows spares the loads of their old values.
         strides = tuple(0 if k in masks else x for k, x in enumerate(nested))
         by_row = [GridStride(strides, lanes, LEVELS, 1), UnalignedRows(strides, lanes)]

@@ -154,7 +154,9 @@ def variants(body: Body, target: Target) -> list[Gemm]:
     if has_prologue(body):
         tiles = register_tiles(lanes, target).items()
         return [Gemm(mr, nr, "evaluated", strides) for nr, mr in tiles]
-    packers = [x for x in _PACKERS if x != "evaluated"][: None if body.sums_products else 3]
+    packers = ["none", "b", "ab"]
+    if body.sums_products:
+        packers += "im2col", "im2col_transposed", "indirect", "indirect_panels"
     forms = [(mr, nr, x) for nr, mr in register_tiles(lanes, target).items() for x in packers]
     forms = [x for x in forms if x[2] != "indirect_panels" or x[1] == panel_width(dtype, target)]
     return [

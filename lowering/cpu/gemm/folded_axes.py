@@ -43,7 +43,7 @@ class FoldedAxes:
 
     @staticmethod
     def sizes(axes: list[Axis], unit: Axis) -> list[int]:
-        """Its run-time arguments."""
+        """The run-time arguments that describe these axes."""
         outer, middle, inner = [*[unit] * MAX_AXES, *axes][-MAX_AXES:]
         return [middle.extent, inner.extent, *outer.strides, *middle.strides, *inner.strides]
 

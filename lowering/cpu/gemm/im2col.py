@@ -42,7 +42,7 @@ class _Fold(NamedTuple):
 
 
 class _Table(RunTable):
-    """It also tracks the greatest offset, to tell whether whole vectors may be loaded."""
+    """A run table that tracks its greatest offset, to tell whether whole vectors may be loaded."""
 
     def __init__(self, b: TiledBuilder, entries: Buffer) -> None:
         super().__init__(b, entries)
