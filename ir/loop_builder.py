@@ -112,6 +112,9 @@ class LoopBuilder:
         """A parallel assignment: each value sees the old variables."""
         if len(variables) > 1:
             values = scalar.rewrite(values, self.let)
+            values = tuple(
+                self.variable(x) if x in variables[:k] else x for k, x in enumerate(values)
+            )
         for variable, value in zip(variables, values, strict=True):
             self.assign(variable, value)
 

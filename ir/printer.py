@@ -36,6 +36,14 @@ def _index(index: Index) -> str:
     return f"[{', '.join(map(_affine, index))}]"
 
 
+def _with_type(expr: Expr, operands: list[str]) -> list[str]:
+    """Shows the type of constant operands where nothing else would, as in `cast f16(0.1)`."""
+    changes_type = expr.op in ("cast", "bitcast", *scalar.COMPARISONS)
+    if changes_type and all(x.op == "const" for x in expr.args):
+        return [f"{expr.args[0].dtype.short}({x})" for x in operands]
+    return operands
+
+
 class _Numbering:
     """Prints expressions in SSA form, numbering each node at its first use."""
 
@@ -49,7 +57,7 @@ class _Numbering:
             if expr.op == "const" or expr.op in _LEAVES:
                 self.names[expr] = _LEAVES.get(expr.op, "{!r}").format(expr.attr)
             elif expr not in self.names:
-                operands = [self.names[operand] for operand in expr.args]
+                operands = _with_type(expr, [self.names[operand] for operand in expr.args])
                 if expr.op == "read":
                     operands = [" at ".join([f"%x{expr.attr}", *operands])]
                 name = self.names[expr] = next(self.unused)
@@ -218,7 +226,7 @@ def _inline(expr: Expr, top: bool = True) -> str:
         right_text = _inline(right, right.op == "mul" or expr.op == "add")
         text = f"{left_text} {_INFIX[expr.op]} {right_text}"
         return text if top else f"({text})"
-    operands = [_inline(operand) for operand in expr.args]
+    operands = _with_type(expr, [_inline(operand) for operand in expr.args])
     if expr.op == "splat":
         return operands[0]
     if expr.op in ("cast", "bitcast"):
@@ -257,7 +265,7 @@ def statement_lines(s: loops.Statement) -> list[str]:
             return [f"{name} = {space} {_inline(s.length)} : {dtype.short}"]
         case loops.Combine():
             variables, values = (", ".join(map(_inline, x)) for x in (s.variables, s.values))
-            return [f"combine {values} into {variables} with {s.combiner.name}"]
+            return _combiner(f"combine {values} into {variables}", s.combiner)
         case loops.Shuffle():
             source = f"{_inline(s.value)} xor {_inline(s.distance)}"
             return [f"%{s.variable.attr} = shuffle {source} : {type_name(s.variable)}"]

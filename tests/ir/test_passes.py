@@ -1,15 +1,19 @@
 """The passes from a graph to kernels, and random graphs run at each level of the IR."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 
-from flowjit.ir import affine, build, combiners, printer, scalar
+from flowjit.ir import affine, build, combiners, loops, printer, scalar
 from flowjit.ir import graph as g
-from flowjit.ir.dtypes import F32, I64
+from flowjit.ir.dtypes import BF16, F16, F32, I64
 from flowjit.ir.fusion import after_each_pass
 from flowjit.ir.fusion.limits import Limits
 from flowjit.ir.interpreter.graph import run_graph
+from flowjit.ir.kernel import Body, Store
+from flowjit.ir.loop_builder import LoopBuilder
 from flowjit.ir.passes import to_kernels
 from tests import support
 from tests.stages import assert_same_outcome, lower, run_as_kernels, run_as_loops
@@ -152,3 +156,22 @@ def test_updates_of_an_empty_value_copy_nothing_else():
     graph, data = g.Graph((joined,)), [np.float32([1, 2]), np.float32([3, 4, 5])]
     assert len(lower(graph, data).kernels) == 2
     assert run_as_kernels(graph, data)[1][0].tolist() == [1, 2, 3, 4, 5]
+
+
+def test_the_text_for_a_cache_key_shows_the_type_of_a_constant_and_a_merge():
+    casts = (scalar.cast(scalar.const(half, 0.1), F32) for half in (F16, BF16))
+    assert len({printer.print_body(Body((F32,), (), (), (Store(0, x),))) for x in casts}) == 2
+    total, state = combiners.sum_(I64), (LoopBuilder().declare("total", I64),)
+    namesake = replace(total, merge=combiners.product(I64).merge)
+    first, second = (loops.Combine(x, state, state) for x in (total, namesake))
+    assert printer.statement_lines(first) != printer.statement_lines(second)
+
+
+def test_a_parallel_assignment_can_swap():
+    b = LoopBuilder()
+    x, y = b.declare("x", I64), b.declare("y", I64)
+    b.assign_all((x, y), (y, x))
+    values = {x: 1, y: 2}
+    for s in b.finish():
+        values[s.variable] = values[s.value]
+    assert (values[x], values[y]) == (2, 1)
