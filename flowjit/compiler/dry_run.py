@@ -20,7 +20,7 @@ from flowjit.compiler.dump_mode import (
 from flowjit.compiler.fake_mode import FAKE_GPU, UndoMode, ValuesNeeded, fake_leaf
 from flowjit.compiler.journal import Journal
 from flowjit.compiler.module_builder import memory_of
-from flowjit.compiler.sources import Names, function_name, leaves, named_arguments
+from flowjit.compiler.sources import Names, function_name, is_tensor, leaves, named_arguments
 from flowjit.core.autograd_graph import detached, make_leaf, requires_grad
 from flowjit.core.basic_ops import filled
 from flowjit.core.custom_vjp import custom_vjp
@@ -64,7 +64,7 @@ def _on_fake_gpu(like: Layout) -> Layout:
 
 
 def _tensors_in(journal: Journal) -> list[Tensor]:
-    return [x for x in journal.reached if issubclass(type(x), Tensor) and hasattr(x, "_storage")]
+    return list(filter(is_tensor, journal.reached))
 
 
 def _move_to_fake_gpu(journal: Journal) -> None:
@@ -86,8 +86,7 @@ def _save_numpy_memory(mode: UndoMode) -> None:
     bounds = list(map(np.lib.array_utils.byte_bounds, arrays))
     # An array has no reference to the tensors over its memory, so ask the garbage collector.
     everything = [*reached, *gc.get_objects()] if arrays else []
-    tensors = (x for x in everything if issubclass(type(x), Tensor) and hasattr(x, "_storage"))
-    for tensor in (x for x in tensors if x.is_cpu):
+    for tensor in (x for x in everything if is_tensor(x) and x.is_cpu):
         start, size = tensor._storage.address, tensor._storage.nbytes
         overlaps = (low < start + size and start < high for low, high in bounds)
         if original(tensor._storage).lent and any(overlaps):
@@ -136,8 +135,8 @@ def call_under(mode: UndoMode, fn: Callable[..., Any], args: Any, kwargs: Any, t
 class DryRun(NamedTuple):
     launched: list[Launched]
     module: Module | None
-    parameters: dict[Variable, Tensor]  # The values of the module's.
-    why_on_cpu: str = ""  # If it could not run on a fake GPU.
+    parameters: dict[Variable, Tensor]  # The value of each of the module's parameters.
+    why_on_cpu: str = ""  # Why it could not run on a fake GPU, if that was tried.
 
 
 def dry_run(

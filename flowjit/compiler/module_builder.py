@@ -82,8 +82,8 @@ class ModuleBuilder:
         self.copied: set[Variable] = set()  # The parameters whose values are a snapshot.
         self.statements: list[m.Statement] = []
         # These are by the `id` of the storage.
-        self.own: dict[int, Block] = {}  # Those of the inputs and the results.
-        self.outside: dict[int, list[Block]] = defaultdict(list)
+        self.own: dict[int, Block] = {}  # The blocks of the inputs and the results.
+        self.outside: dict[int, list[Block]] = defaultdict(list)  # The parameters' blocks.
         self.filled: dict[int, Tensor] = {}  # New tensors that Python gives their values.
         self.known: dict[int, list[tuple[str, Tensor]]] = defaultdict(list)
         for name, tensor in names.tensors.values():
@@ -142,7 +142,7 @@ class ModuleBuilder:
         return not name, _bytes(tensor).size, id(tensor) not in self.names.state
 
     def _add_parameter(self, tensor: Tensor) -> Block:
-        """The least tensor that is known to hold this one, so that no other data comes with it."""
+        """Adds the smallest known tensor that contains this one, to include no other data."""
         memory, wanted = memory_of(tensor), _bytes(tensor)
         holders = [x for x in self.known.get(id(memory), ()) if _holds(_bytes(x[1]), wanted)]
         dtype, device = tensor._layout.dtype.real, tensor._layout.device

@@ -77,7 +77,8 @@ def _is_layer(found: object) -> bool:
     return issubclass(kind, tuple(stateful_types)) and hasattr(kind, "named_modules")
 
 
-def _is_tensor(found: object) -> bool:
+def is_tensor(found: object) -> bool:
+    """Whether it is an initialised tensor. `isinstance` could run a proxy's `__class__`."""
     return issubclass(type(found), Tensor) and hasattr(found, "_storage")
 
 
@@ -123,8 +124,9 @@ class Names:
         self.layers: dict[int, str] = {}
         # By `id`. A tensor that has no name gets an empty one.
         self.tensors: dict[int, tuple[str, Tensor]] = {}
-        self.state: set[int] = set()  # Those that are a model's parameters and buffers.
-        # The sources of the ops that made autograd nodes, each after a number above theirs.
+        self.state: set[int] = set()  # The `id` of each parameter and buffer of a model.
+        # For each op that made autograd nodes: an upper bound on their sequence numbers, and its
+        # source.
         self._forward: list[tuple[int, Source]] = [(next(sequence_counter), Source(""))]
         self._last_number = self._forward[0][0]
         variables = _variables(reached, arguments or {})
@@ -135,11 +137,11 @@ class Names:
         for model in models:
             own = variables.get(id(model), function_name(model))
             self._add_model(model, "" if id(model) == main else own)
-        for x in filter(_is_tensor, reached):
+        for x in filter(is_tensor, reached):
             if id(x) in variables:
                 self.tensors.setdefault(id(x), (variables[id(x)], x))
         self._add_training_state([x for x in reached if issubclass(type(x), Journaled)])
-        for x in filter(_is_tensor, reached):
+        for x in filter(is_tensor, reached):
             self.tensors.setdefault(id(x), ("", x))
 
     @property
@@ -170,7 +172,7 @@ class Names:
             entry = by_parameter.get(key)
             others = {"grad": tensor._grad, **(entry if isinstance(entry, dict) else {})}
             for suffix, x in others.items():
-                if _is_tensor(x):
+                if is_tensor(x):
                     self.tensors.setdefault(id(x), (f"{name}.{suffix}", x))
 
     def _layer_name(self, found: object) -> str | None:

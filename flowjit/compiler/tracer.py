@@ -263,7 +263,8 @@ class Tracer:
 def dispatch_in_python() -> Iterator[None]:
     """Inside the block no thread uses native stubs or replays, so a mode sees every op's caller.
 
-    Native code stands back while any journal is open. This one is no thread's, so it stays empty.
+    Native code leaves ops to Python while any journal is open. This journal belongs to no thread,
+    so it stays empty.
     """
     journal = Journal((), for_dump=False)
     try:

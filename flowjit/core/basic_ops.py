@@ -52,7 +52,7 @@ def _moved_with_gradient(tensor: Tensor, op: str, place: str) -> Tensor:
 def assign(op: str, target: Tensor, source: Tensor) -> Tensor:
     """Overwrites `target` with `source`, which is broadcast, cast and moved as needed."""
     aliased = source._storage is target._storage and source._offset == target._offset
-    # `x[i] += y` ends by assigning a view to itself. Only autograd needs to hear of that.
+    # `x[i] += y` ends by assigning a view to itself. That matters only to autograd.
     if not aliased or source._layout is not target._layout or source._layout.flags & REQUIRES_GRAD:
         WRITE.run((op,), target, moved(op, source, target._layout.device))
     return target

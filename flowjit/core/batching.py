@@ -23,7 +23,7 @@ def _with_batch(tensor: Tensor, batch: Batch, shape: Shape, strides: Strides) ->
 
 
 def _guarded(alias: Tensor) -> Tensor:
-    """The tensor that it aliases would not hear of a write."""
+    """Refuses writes, which the autograd graph of the aliased tensor would not record."""
     if requires_grad(alias):
         alias._alias_guard = AliasGuard("vmap", alias._storage.version)
     return alias

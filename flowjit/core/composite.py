@@ -89,7 +89,7 @@ class _Step(NamedTuple):
 
 
 class _Checker:
-    """Decides from the types of a call's arguments, and its keywords, which need any work."""
+    """Finds the arguments that need a check or a new name, from a call's types and keywords."""
 
     def __init__(self, op: str, function: Callable[..., Any]) -> None:
         self.op, parameters = op, signature(function).parameters.values()

@@ -33,7 +33,8 @@ class NodeTemplate(_NativeTemplate):
         self.inputs: Sequence[Layout | None] = ()
         self.outputs: tuple[Layout, ...] = ()  # Of the differentiable results, once they are known.
         self.constants: dict[str, Any] = {}  # The saved attributes and shapes, by name.
-        # The values that each node saves: their positions, and then the names of both.
+        # What each node saves: the positions of the operands and results, and the rules' names for
+        # them.
         self.saved_operands: tuple[int, ...] = ()
         self.saved_results = tuple([k for _, k in plan.results])
         self.names: Sequence[str] = ()

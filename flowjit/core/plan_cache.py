@@ -12,7 +12,7 @@ _rng = random.Random(0)
 class Entry(Protocol):
     key: Any
     weight: int
-    lasts: bool
+    lasts: bool  # Whether it is kept until an eviction, and not just briefly.
 
     def release(self) -> None:
         """Takes it out of other tables, and breaks its reference cycles."""
@@ -34,7 +34,7 @@ class PlanCache(dict[Hashable, E]):
         self._ghosts: set[int] = set()
 
     def keep(self, entry: E) -> None:
-        """Makes an entry last, even if it has been dropped already. Another with its key stays."""
+        """Keeps an entry until an eviction. It does not replace another that has its key."""
         if entry.lasts and entry.key in self:
             return
         self._make_room()
@@ -81,6 +81,6 @@ class PlanCache(dict[Hashable, E]):
 
 
 def evict_down_to(total: int, caches: Sequence[PlanCache[Any]]) -> None:
-    """The largest cache gives way, so that an op with a few plans keeps them."""
+    """Evicts from the largest cache first, so that an op with a few plans keeps them."""
     while sum(map(len, caches)) > total:
         max(caches, key=len).evict()

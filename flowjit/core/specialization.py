@@ -208,15 +208,19 @@ class Lowering:
         return Call(self.callee, tuple(operands), tuple(results), Source(self.op.name))
 
 
-def _interned(x: Layout) -> Any:
+def interned(x: Layout, call: Callable[..., Any] = sizes.call) -> Any:
+    """The interned layout that equals `x`. By default, symbolic sizes defer that to a template."""
     if x.levels:
-        return sizes.call(batched, _interned(x.physical), x.levels)
-    return sizes.call(make_layout, x.dtype, x.shape, x.strides, x.device)
+        return call(batched, interned(x.physical, call), x.levels)
+    return call(make_layout, x.dtype, x.shape, x.strides, x.device)
 
 
 @lru_cache(maxsize=1024)
 def _split_attributes(op: Definition, attributes: Attributes) -> tuple[Attributes, Sizes]:
-    """The op is in the key, since another op may have equal attributes of other types."""
+    """Separates the sizes in the attributes from the rest.
+
+    `op` is there for the cache's key: one op's `1` must not find another op's `1.0` or `True`.
+    """
     return take_sizes(attributes, lambda x: type(x) is int and abs(x) >= _LEAST_SIZE)
 
 
@@ -295,7 +299,7 @@ class LoweredOp(Rebindable):
 
     def _results(self, given: Sizes, _: tuple[Any, ...]) -> tuple[Any, ...]:
         lowering = self.lowering_at(given)
-        return lowering.facts(), tuple(map(_interned, lowering.outputs))
+        return lowering.facts(), tuple(map(interned, lowering.outputs))
 
     @property
     def graph(self) -> Graph:

@@ -72,10 +72,12 @@ class _SizeMethod:
     def __call__(self, dim: int | None = None) -> Size | int:
         if dim is None:
             return self._shape
-        sizes = self._sizes
-        if type(dim) is int and -len(sizes) <= dim < len(sizes):
-            return sizes[dim]
-        return _entry("size", sizes, dim)
+        if type(dim) is int:
+            try:
+                return self._sizes[dim]
+            except IndexError:
+                pass  # `_entry` raises the error that names the op.
+        return _entry("size", self._sizes, dim)
 
 
 class _Count(_SizeMethod, int):

@@ -65,7 +65,7 @@ def track_view(
 
 
 class _ViewCache(ReplayCache):
-    """A view needs no log, since the call's result tells all."""
+    """A view needs no log: its layout and offset are enough to take it again."""
 
     __slots__ = ()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +23,7 @@ from flowjit.core.generator import default_generator, signed
 from flowjit.core.modes import dispatch_mode
 from flowjit.core.op import Op, Specialization
 from flowjit.core.registry import LIBRARY_CALLS
-from flowjit.core.specialization import Form, Key
+from flowjit.core.specialization import Form, Key, interned
 from flowjit.core.tensor import Tensor, wrap
 from flowjit.export import trees
 from flowjit.export.python_state import digest
@@ -37,7 +38,7 @@ from flowjit.ir.size_expr import Converter, Requirement, symbol
 from flowjit.ir.sizes import Sizes
 from flowjit.ir.verify_module import is_inside
 from flowjit.runtime import native_library, trace
-from flowjit.runtime.array import MAX_DIMENSIONS, Layout, batched
+from flowjit.runtime.array import MAX_DIMENSIONS, Layout
 from flowjit.runtime.array import layout as make_layout
 from flowjit.runtime.cuda import driver
 from flowjit.runtime.storage import Storage, original
@@ -82,10 +83,7 @@ class _SymbolicSpecialization(Specialization):
         self.kinds = key[1:]
         self.form = Form()  # It has the settings of the call, such as TF32.
         self._lowered = lowering = self._lower(self.attributes, self.kinds)
-        self.outputs = [
-            batched(make_layout(x.dtype, x.physical.shape, x.physical.strides, x.device), x.levels)
-            for x in lowering.outputs
-        ]
+        self.outputs = [interned(x, operator.call) for x in lowering.outputs]
         vars(self).update(lowering.facts()._asdict())
 
 

@@ -20,6 +20,14 @@ from flowjit.ops.creation import tensor
 from flowjit.utils.data import Dataset
 
 
+def transformed(dataset: Any, image: Any, target: Any) -> tuple[Any, Any]:
+    """A sample after the dataset's `transform` and `target_transform`."""
+    return (
+        image if dataset.transform is None else dataset.transform(image),
+        target if dataset.target_transform is None else dataset.target_transform(target),
+    )
+
+
 class _InMemory(Dataset[tuple[Any, Any]]):
     data: Any
     targets: Any
@@ -55,10 +63,7 @@ class _InMemory(Dataset[tuple[Any, Any]]):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         image, target = Image.fromarray(np.asarray(self.data[index])), int(self.targets[index])
-        return (
-            image if self.transform is None else self.transform(image),
-            target if self.target_transform is None else self.target_transform(target),
-        )
+        return transformed(self, image, target)
 
     def __len__(self) -> int:
         return len(self.data)

@@ -15,7 +15,7 @@ from flowjit.core.generator import Generator
 from flowjit.ir.dtypes import U8
 from flowjit.ops.random import randint
 from flowjit.utils.data import Dataset
-from flowjit.vision._archives import CIFAR10, CIFAR100, KMNIST, MNIST, FashionMNIST
+from flowjit.vision._archives import CIFAR10, CIFAR100, KMNIST, MNIST, FashionMNIST, transformed
 from flowjit.vision.transforms.functional import to_pil_image
 
 __all__ = [
@@ -131,11 +131,7 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         path, target = self.samples[index]
-        image = self.loader(path)
-        return (
-            image if self.transform is None else self.transform(image),
-            target if self.target_transform is None else self.target_transform(target),
-        )
+        return transformed(self, self.loader(path), target)
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -168,10 +164,7 @@ class FakeData(Dataset[tuple[Any, Any]]):
             randint(256, self.image_size, generator=source, dtype=U8, device="cpu")
         )
         target = int(randint(self.num_classes, (), generator=source, device="cpu"))
-        return (
-            image if self.transform is None else self.transform(image),
-            target if self.target_transform is None else self.target_transform(target),
-        )
+        return transformed(self, image, target)
 
     def __len__(self) -> int:
         return self.size

@@ -48,7 +48,7 @@ class WeightHook:
             if isinstance(hook, cls) and hook.name == name:
                 del module._Hooked__hooks[key]
                 return hook
-        raise ValueError(f"{op}: {name!r} of {type(module).__name__} is not normalized so")
+        raise ValueError(f"{op}: {type(module).__name__} has no {cls.__name__} hook for {name!r}")
 
 
 class WeightNorm(WeightHook):
