@@ -349,9 +349,12 @@ def deliver(op: str, result: Tensor, out: Tensor) -> Tensor:
         text = f"{op}: out had shape {list(given.shape)}, and was resized to {list(wanted.shape)}"
         warnings.warn(text, stacklevel=4)
     if out.storage_offset() + wanted.numel <= out._storage.nbytes // given.dtype.itemsize:
-        rebind(out, WRITE.run(("copy_",), view_of(out, wanted.shape, wanted.strides), result))
+        # The result may be a view with gaps, whose own strides would reach past the storage.
+        dense = view_of(out, wanted.shape, promotion.strides_like(wanted.shape, [wanted]))
+        rebind(out, WRITE.run(("copy_",), dense, result))
     else:
-        rebind(out, as_dtype(result, given.dtype))
+        # The result may be an argument's memory, so it is copied even if the dtype is right.
+        rebind(out, COPY.run((given.dtype, preserve_format), result))
     return out
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import flowjit as flow
 from flowjit.core.composite import _Checker, checked
+from flowjit.core.tensor import Tensor
 from tests.manual import MODULES
 
 
@@ -50,3 +51,20 @@ def test_out_may_be_an_input_and_is_untouched_by_an_error():
     with pytest.raises(RuntimeError, match="cannot be written"):
         flow.sort(x, out=(x, flow.empty(3, dtype=flow.bool)))
     assert x.tolist() == [2, 3, 1]
+
+
+@pytest.mark.mostly_interpreted
+@pytest.mark.parametrize("room", [0, 3])
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [(lambda x: x[:3], [0, 1, 2]), (lambda x: x[::2], [0, 2, 4]), (lambda x: x[::-2], [4, 2, 0])],
+)
+def test_a_resized_out_is_dense_and_shares_no_memory_with_an_input(room, result, expected):
+    x, out = flow.arange(5.0), flow.empty(room)[:0]
+
+    def op(input: Tensor):
+        return result(input)
+
+    checked(op, out_form=True)(x, out=out)
+    x.zero_()
+    assert (out.tolist(), out.stride()) == (expected, (1,))
