@@ -2,6 +2,7 @@
 
 from functools import partial, wraps
 from threading import get_ident
+from types import MethodType
 from typing import Any
 
 from flowjit.compiler.compile import untraced
@@ -20,6 +21,8 @@ def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None
     if isinstance(fn, type) or hasattr(fn, "forward"):
         fn.forward = disable(fn.forward)
         return fn
+    if isinstance(fn, MethodType):  # In a closure, a module's deep copy would call the original.
+        return MethodType(disable(fn.__func__), fn.__self__)
 
     @wraps(fn)
     def eager(*args: Any, **kwargs: Any) -> Any:

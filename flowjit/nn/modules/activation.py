@@ -32,7 +32,6 @@ class _Shrink(FunctionModule):
 
 # fmt: off
 class ReLU(FunctionModule, of=F.relu): ...
-class ReLU6(FunctionModule, of=F.relu6): ...
 class LeakyReLU(FunctionModule, of=F.leaky_relu): ...
 class ELU(FunctionModule, of=F.elu): ...
 class CELU(FunctionModule, of=F.celu): ...
@@ -59,6 +58,20 @@ class Tanhshrink(FunctionModule, of=F.tanhshrink): ...
 class Threshold(FunctionModule, of=F.threshold): ...
 class RReLU(FunctionModule, of=F.rrelu): ...
 # fmt: on
+
+
+class ReLU6(Hardtanh):
+    """`Hardtanh` from 0 to 6."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(0.0, 6.0, inplace)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """An older pickle has no limits."""
+        vars(self).update({"min_val": 0.0, "max_val": 6.0} | state)
+
+    def extra_repr(self) -> str:
+        return "inplace=True" if self.inplace else ""
 
 
 class PReLU(Module):

@@ -58,13 +58,16 @@ class MultiheadAttention(Module):
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:
-        for name, tensor in self.named_parameters():
-            if name.endswith("proj_weight"):
+        """It goes by name, so as to leave alone the parameters that a subclass has added."""
+        for name in ("in_proj_weight", *_SEPARATE):
+            if (tensor := getattr(self, name)) is not None:
                 init.xavier_uniform_(tensor)
-            elif name.startswith("bias"):
-                init.xavier_normal_(tensor)
-            elif name.endswith("bias"):
+        for tensor in (self.in_proj_bias, self.out_proj.bias):
+            if tensor is not None:
                 init.zeros_(tensor)
+        for tensor in (self.bias_k, self.bias_v):
+            if tensor is not None:
+                init.xavier_normal_(tensor)
 
     def forward(
         self,

@@ -50,7 +50,7 @@ class _NormBase(_AffineNorm):
 
     def reset_running_stats(self) -> None:
         for name in ("running_mean", "running_var", "num_batches_tracked"):
-            if (tensor := getattr(self, name)) is not None:
+            if self.track_running_stats and (tensor := getattr(self, name)) is not None:
                 tensor.fill_(name == "running_var")
 
     def reset_parameters(self) -> None:

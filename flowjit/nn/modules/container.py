@@ -16,35 +16,63 @@ __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequen
 
 
 class _Container(Module):
+    """Holds modules. `_ParameterContainer` overrides the first four members to hold parameters."""
+
     @property
     def _entries(self) -> dict[str, Any]:
+        """Its keys are the names of the items, in order."""
         return self._modules
+
+    def _item(self, name: str) -> Any:
+        return self._modules[name]
 
     def _put(self, name: str, item: Any) -> None:
         self.add_module(name, item)
+
+    def _remove(self, name: str) -> None:
+        del self._modules[name]
 
     def __len__(self) -> int:
         return len(self._entries)
 
 
 class _ParameterContainer(_Container):
+    """Its items are attributes, since a parametrization takes one out of `_parameters`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._keys: dict[str, None] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In an older pickle, the items are all the parameters."""
+        vars(self).update({"_keys": dict.fromkeys(state["_parameters"])} | state)
+
     @property
     def _entries(self) -> dict[str, Any]:
-        return self._parameters
+        return self._keys
+
+    def _item(self, name: str) -> Any:
+        if name not in self._keys:
+            raise KeyError(name)
+        return getattr(self, name)
 
     def _put(self, name: str, item: Any) -> None:
         plain = isinstance(item, Tensor) and not isinstance(item, Parameter)
-        self.register_parameter(name, Parameter(item) if plain else item)
+        setattr(self, name, Parameter(item) if plain else item)
+        self._keys[name] = None
+
+    def _remove(self, name: str) -> None:
+        del self._keys[name]
+        delattr(self, name)
 
     def extra_repr(self) -> str:
-        return "\n".join(
-            f"({name}): {x if x is None else x.shape}" for name, x in self._entries.items()
-        )
+        items = {name: self._item(name) for name in self._keys}
+        return "\n".join(f"({name}): {getattr(x, 'shape', x)}" for name, x in items.items())
 
 
 class _List(_Container):
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._entries.values())
+        return iter(self._modules.values())
 
     def _name_at(self, index: int) -> str:
         names = list(self._entries)
@@ -55,7 +83,8 @@ class _List(_Container):
         return names[index]
 
     def _renumber(self, items: list[Any]) -> None:
-        self._entries.clear()
+        for name in list(self._entries):
+            self._remove(name)
         self.extend(items)
 
     def _part(self, items: list[tuple[str, Any]]) -> Self:
@@ -63,8 +92,8 @@ class _List(_Container):
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._part(list(self._entries.items())[index])
-        return self._entries[self._name_at(index)]
+            return self._part([(name, self._item(name)) for name in list(self._entries)[index]])
+        return self._item(self._name_at(index))
 
     def __setitem__(self, index: int, item: Any) -> None:
         self._put(self._name_at(index), item)
@@ -88,9 +117,6 @@ class _List(_Container):
 
     __iadd__ = extend
 
-    def __add__(self, other: Iterable[Any]) -> Self:
-        return self._part([]).extend([*self, *other])
-
     def insert(self, index: int, item: Any, /) -> Self:
         *items, checked = self.append(item)
         items.insert(index, checked)
@@ -111,28 +137,31 @@ class _Dict(_Container):
         return key in self._entries
 
     def __getitem__(self, key: str) -> Any:
-        return self._entries[key]
+        return self._item(key)
 
     def __setitem__(self, key: str, item: Any) -> None:
         self._put(key, item)
 
     def __delitem__(self, key: str) -> None:
-        del self._entries[key]
+        self._remove(key)
 
     def keys(self) -> KeysView[str]:
         return self._entries.keys()
 
     def values(self) -> ValuesView[Any]:
-        return self._entries.values()
+        return self._modules.values()
 
     def items(self) -> ItemsView[str, Any]:
-        return self._entries.items()
+        return self._modules.items()
 
     def pop(self, key: str) -> Any:
-        return self._entries.pop(key)
+        item = self[key]
+        del self[key]
+        return item
 
     def clear(self) -> None:
-        self._entries.clear()
+        for key in list(self):
+            del self[key]
 
     def update(self, items: Any, /) -> None:
         for key, item in dict(items).items():
@@ -156,10 +185,12 @@ class Sequential(_List):
     def _part(self, items: list[tuple[str, Any]]) -> Self:
         return type(self)(OrderedDict(items))
 
-    def __mul__(self, other: int) -> Self:
-        return self._part([]).extend(
-            list(self) * arguments.at_least("Sequential", "other", other, 1)
-        )
+    def __add__(self, other: Iterable[Module]) -> Sequential:
+        """As in PyTorch, the result is a plain `Sequential`, without a subclass's `forward`."""
+        return Sequential(*self, *other)
+
+    def __mul__(self, other: int) -> Sequential:
+        return Sequential(*list(self) * arguments.at_least("Sequential", "other", other, 1))
 
     __rmul__ = __mul__
 
@@ -178,6 +209,9 @@ class ModuleList(_List):
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
         self.extend(() if modules is None else modules)
+
+    def __add__(self, other: Iterable[Module]) -> ModuleList:
+        return ModuleList([*self, *other])
 
     def __repr__(self) -> str:
         """A run of equal modules is listed once."""
@@ -205,6 +239,9 @@ class ParameterList(_ParameterContainer, _List):
         super().__init__()
         self.extend(() if values is None else values)
 
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._item, self._keys)
+
 
 class ParameterDict(_ParameterContainer, _Dict):
     """A dict whose parameters are registered."""
@@ -218,8 +255,14 @@ class ParameterDict(_ParameterContainer, _Dict):
         unordered = isinstance(items, Mapping) and not isinstance(items, OrderedDict)
         super().update({key: items[key] for key in sorted(items)} if unordered else items)
 
+    def values(self) -> ValuesView[Any]:
+        return dict(self).values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return dict(self).items()
+
     def get(self, key: str, default: Any = None) -> Any:
-        return self._entries.get(key, default)
+        return self._item(key) if key in self else default
 
     def setdefault(self, key: str, default: Any = None) -> Any:
         if key not in self:
@@ -227,7 +270,8 @@ class ParameterDict(_ParameterContainer, _Dict):
         return self[key]
 
     def popitem(self) -> tuple[str, Any]:
-        return self._entries.popitem()
+        key, _ = self._keys.copy().popitem()
+        return key, self.pop(key)
 
     def copy(self) -> ParameterDict:
         return ParameterDict(self.items())

@@ -12,6 +12,10 @@ from flowjit.nn.modules.module import Module
 __all__ = ["DataParallel"]
 
 
+def moved_to(device: Any, tree: Any) -> Any:
+    return tree_map(lambda x: x.to(device) if isinstance(x, Tensor) else x, tree)
+
+
 class DataParallel(Module):
     """Calls `module` on its own device, and moves the inputs there if that is a GPU.
 
@@ -32,7 +36,5 @@ class DataParallel(Module):
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         first = next(self.module.parameters(), None)
         if first is not None and first.is_cuda:
-            inputs, kwargs = tree_map(
-                lambda x: x.to(first.device) if isinstance(x, Tensor) else x, (inputs, kwargs)
-            )
+            inputs, kwargs = moved_to(first.device, (inputs, kwargs))
         return self.module(*inputs, **kwargs)

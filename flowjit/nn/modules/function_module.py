@@ -31,8 +31,14 @@ class FunctionModule(Module):
     _passing: ClassVar[tuple[Callable[..., Any], int, list[str], list[str]]]
 
     def __init_subclass__(
-        cls, of: Any = None, inputs: int = 1, order: str = "", shown: str | None = None
+        cls,
+        of: Any = None,
+        inputs: int = 1,
+        order: str = "",
+        shown: str | None = None,
+        **options: Any,
     ) -> None:
+        super().__init_subclass__(**options)
         if shown is not None:
             cls._shown = shown
         if of is None:
@@ -79,6 +85,8 @@ class FunctionModule(Module):
     def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
         function, count, leading, others = self._passing
         if named or len(inputs) != count:
+            if len(inputs) > count:  # The function would take the others for settings.
+                raise TypeError(f"{type(self).__name__}: takes {count} inputs, not {len(inputs)}")
             leading, others = [], leading + others
         for name in leading:
             inputs += (getattr(self, name),)

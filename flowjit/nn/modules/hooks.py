@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,9 +11,22 @@ from flowjit.core.autograd_graph import requires_grad
 from flowjit.core.custom_vjp import custom_vjp
 from flowjit.core.grad_mode import mode
 from flowjit.core.node import RemovableHandle
+from flowjit.core.tensor import Tensor
 from flowjit.core.vjp import Vjp
 
 Hook = Callable[..., Any]
+
+# PyTorch's attributes for each kind of hook. Programs assign an empty dict to one to clear it.
+PYTORCH_HOOK_TABLES = {
+    "_forward_pre_hooks": "before forward",
+    "_forward_hooks": "forward",
+    "_backward_pre_hooks": "before backward",
+    "_backward_hooks": "backward",
+    "_state_dict_pre_hooks": "before save",
+    "_state_dict_hooks": "save",
+    "_load_state_dict_pre_hooks": "before load",
+    "_load_state_dict_post_hooks": "load",
+}
 
 
 class _HookEntry(NamedTuple):
@@ -27,6 +41,16 @@ class _HookEntry(NamedTuple):
 def hooks_of(module: Any, when: str) -> dict[object, Hook]:
     """The hooks of one kind, by their keys in `module._Hooked__hooks`."""
     return {key: x.hook for key, x in module._Hooked__hooks.items() if x.when == when}
+
+
+def clear_hooks(module: Any, table: str, assigned: Any) -> None:
+    if assigned:
+        raise NotImplementedError(
+            f"{type(module).__name__}.{table}: only an empty dict can be assigned; add hooks with "
+            "the register methods"
+        )
+    for key in hooks_of(module, PYTORCH_HOOK_TABLES[table]):
+        del module._Hooked__hooks[key]
 
 
 def _without_module(hook: Hook, module: Any, *args: Any) -> Any:
@@ -161,31 +185,45 @@ class Hooked:
             return compiled.hook(self.__call_with_hooks, args, kwargs)
         return self.__call_with_hooks(args, kwargs)
 
-    def __call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        entries = list(self.__hooks.values())
-        for entry in (x for x in entries if x.when == "before forward"):
-            if entry.with_kwargs:
-                args, kwargs = entry.hook(self, args, kwargs) or (args, kwargs)
-            elif (changed := entry.hook(self, args)) is not None:
-                args = _as_tuple(changed)
-        backward = None
-        if mode.enabled and any(x.when.endswith("backward") for x in entries):
-            backward = _BackwardHooks(self, entries, args)
-            args = _hooked(args, backward.on_grad_inputs)
+    def __forward_hooks(self) -> dict[object, _HookEntry]:
+        return {key: x for key, x in self.__hooks.items() if x.when == "forward"}
 
-        def after(output: Any, failed: bool) -> Any:
-            for entry in (x for x in entries if x.when == "forward" and x.always >= failed):
-                changed = entry.hook(self, args, *[kwargs] * entry.with_kwargs, output)
-                output = output if changed is None else changed
-            return output
+    def __call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        entries, called = list(self.__hooks.values()), set()
+        backward, output = None, None
+
+        def after(entry: _HookEntry) -> Any:
+            changed = entry.hook(self, args, *[kwargs] * entry.with_kwargs, output)
+            return output if changed is None else changed
 
         try:
+            for entry in (x for x in entries if x.when == "before forward"):
+                if entry.with_kwargs:
+                    args, kwargs = entry.hook(self, args, kwargs) or (args, kwargs)
+                elif (changed := entry.hook(self, args)) is not None:
+                    args = _as_tuple(changed)
+            if mode.enabled and any(x.when.endswith("backward") for x in entries):
+                backward = _BackwardHooks(self, entries, args)
+                args = _hooked(args, backward.on_grad_inputs)
             output = self.forward(*args, **kwargs)
+            # They are listed only now, since the call may have added or removed some.
+            for key, entry in self.__forward_hooks().items():
+                called.add(key)
+                output = after(entry)
         except Exception:
-            after(None, failed=True)
+            for key, entry in self.__forward_hooks().items():
+                try:
+                    output = after(entry) if entry.always and key not in called else output
+                except Exception as error:  # The first error is the one to raise.
+                    warnings.warn(f"a hook with always_call=True raised {error!r}", stacklevel=3)
             raise
-        output = after(output, failed=False)
         if backward is None:
             return output
+        if not isinstance(output, Tensor | tuple):
+            warnings.warn(
+                f"{type(self).__name__}: backward hooks need a tensor or a tuple as the output, so "
+                f"they are not called for a {type(output).__name__}",
+                stacklevel=3,
+            )
         hooked = _hooked(_as_tuple(output), backward.on_grad_outputs)
         return getattr(output, "_make", tuple)(hooked) if isinstance(output, tuple) else hooked[0]

@@ -62,7 +62,8 @@ class _LazyLayer(LazyModuleMixin):
     in_channels: int
     num_features: int
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if cls.__module__ == __name__:
             cls.cls_to_become = cls.__bases__[-1]
             cls.__doc__ = f"`{cls.__bases__[-1].__name__}`, without its first argument."

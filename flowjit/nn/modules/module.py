@@ -12,7 +12,7 @@ from flowjit.core import device as devices
 from flowjit.core.grad_mode import no_grad
 from flowjit.core.tensor import Tensor, rebind
 from flowjit.ir.dtypes import BF16, F16, F32, F64, DType
-from flowjit.nn.modules.hooks import Hooked, _HookEntry
+from flowjit.nn.modules.hooks import PYTORCH_HOOK_TABLES, Hooked, _HookEntry, clear_hooks
 from flowjit.nn.modules.members import TABLES, Members, Shortcuts, drop_shortcut
 from flowjit.nn.modules.state_dict import Stateful
 from flowjit.nn.parameter import is_lazy
@@ -92,12 +92,16 @@ class Module(Members, Hooked, Stateful, Shortcuts):
                 if isinstance(value, kind):
                     for other in (own, *(own.get(x, {}) for x in TABLES if x != table)):
                         other.pop(name, None)
+                if kind is Parameter:  # A subclass may override the method.
+                    return self.register_parameter(name, value)
                 return self.__register(table, name, value, kind)
         if isinstance(value, Tensor) and "_is_buffer" in (marks := vars(value)):
             own.pop(name, None)
             return self.register_buffer(name, value, marks["persistent"])
         if name in own.get("_buffers", ()):
             return self.__register("_buffers", name, value, Tensor)
+        if name in PYTORCH_HOOK_TABLES:
+            return clear_hooks(self, name, value)
         drop_shortcut(type(self), name)
         return object.__setattr__(self, name, value)
 
@@ -175,8 +179,8 @@ class Module(Members, Hooked, Stateful, Shortcuts):
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (x for _, x in self.named_buffers(recurse=recurse))
 
-    def modules(self) -> Iterator[Module]:
-        return (x for _, x in self.named_modules())
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        return (x for _, x in self.named_modules(remove_duplicate=remove_duplicate))
 
     def children(self) -> Iterator[Module]:
         return (x for _, x in self.named_children())
@@ -189,7 +193,13 @@ class Module(Members, Hooked, Stateful, Shortcuts):
         return found
 
     def get_submodule(self, target: str) -> Any:
-        return self.__lookup(target, "_modules") if target else self
+        found = self
+        for name in target.split(".") if target else ():
+            # A compiled module has the original's children only as attributes.
+            if not isinstance(child := getattr(found, name, None), Module):
+                raise AttributeError(f"{type(self).__name__} has no {target!r} in its modules")
+            found = child
+        return found
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
         """Replaces the module at that path. Unless `strict`, it may also add one."""
@@ -244,13 +254,15 @@ class Module(Members, Hooked, Stateful, Shortcuts):
         """Converts all tensors. Parameters stay the same objects, since optimisers hold them."""
         for child in self.children() if recurse else ():
             child._apply(fn)
-        for parameter in self.parameters(recurse=False):
+        # A subclass may override `parameters`, as to leave out the frozen ones.
+        for parameter in [x for x in self._parameters.values() if x is not None]:
             with no_grad():
                 old = parameter.detach() if is_lazy(parameter) else parameter
                 changed, grad = fn(old), parameter.grad
                 if changed is not old:
                     parameter.data, parameter.grad = changed, None
-                    parameter.grad = None if grad is None else fn(grad)
+                if grad is not None:
+                    parameter.grad = fn(grad)
         for name, buffer in self._buffers.items():
             if buffer is not None and is_lazy(buffer):
                 rebind(buffer, fn(buffer.detach()))
@@ -261,7 +273,10 @@ class Module(Members, Hooked, Stateful, Shortcuts):
     def to(self, *args: Any, memory_format: Any = devices.preserve_format, **options: Any) -> Self:
         """Like `Tensor.to`, in place. A dtype applies to floats, and a format to 4-d tensors."""
         kinds = [x.dtype if isinstance(x, Tensor) else x for x in (*args, *options.values())]
-        dtype = next((x for x in kinds if isinstance(x, DType)), None)
+        if "copy" in options:
+            raise TypeError("Module.to: the keyword 'copy' is not supported; use copy.deepcopy")
+        dtypes = (arguments.dtype("to", x, F32) for x in kinds if isinstance(x, DType | type))
+        dtype = next(dtypes, None)
         if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
             raise TypeError(f"Module.to: dtype must be a float or complex, not {dtype.name}")
         place = Tensor().to(*args, **options).device  # It also checks the arguments.
@@ -281,7 +296,7 @@ class Module(Members, Hooked, Stateful, Shortcuts):
         return self._apply(convert)
 
     def cpu(self) -> Self:
-        return self.to("cpu")
+        return self._apply(lambda x: x.cpu())
 
     def cuda(self, device: devices.DeviceLike = None) -> Self:
         return self._apply(lambda x: x.cuda(device))
@@ -289,6 +304,10 @@ class Module(Members, Hooked, Stateful, Shortcuts):
     def to_empty(self, *, device: devices.DeviceLike, recurse: bool = True) -> Self:
         """Gives each tensor new memory on `device`, without copying its values."""
         return self._apply(lambda x: empty_like(x, device=device), recurse)
+
+    def __cast_floats(self, dtype: DType) -> Self:
+        """It does not call `to`, which subclasses override to note their device."""
+        return self._apply(lambda x: x.to(dtype) if x.is_floating_point() else x)
 
     def _get_name(self) -> str:
         return type(self).__name__
@@ -301,16 +320,16 @@ class Module(Members, Hooked, Stateful, Shortcuts):
 
     # These come last, since their names hide Python's own in the rest of the class.
     def half(self) -> Self:
-        return self.to(F16)
+        return self.__cast_floats(F16)
 
     def bfloat16(self) -> Self:
-        return self.to(BF16)
+        return self.__cast_floats(BF16)
 
     def double(self) -> Self:
-        return self.to(F64)
+        return self.__cast_floats(F64)
 
     def float(self) -> Self:
-        return self.to(F32)
+        return self.__cast_floats(F32)
 
     def type(self, dst_type: Any) -> Self:
         """Converts every parameter and buffer, even those that hold integers."""

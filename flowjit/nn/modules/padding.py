@@ -21,7 +21,8 @@ class _PadNd(Module):
     _rank: ClassVar[int]
     _mode: ClassVar[str]
 
-    def __init_subclass__(cls, mode: str = "", rank: int = 0) -> None:
+    def __init_subclass__(cls, mode: str = "", rank: int = 0, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if mode:
             cls._mode, cls._rank = mode, rank
             cls.__doc__ = f"Pads the last {rank} of the dimensions, in the mode {mode!r} of `pad`."
@@ -31,10 +32,11 @@ class _PadNd(Module):
         self.padding = _ntuple(2 * self._rank)(padding)
 
     def forward(self, input: Tensor) -> Tensor:
-        if self._mode != "constant":
-            rank = len(self.padding) // 2
-            require_rank(f"{type(self).__name__}: input", input, rank + 1, rank + 2)
-        return F.pad(input, self.padding, self._mode, vars(self).get("value"))
+        if self._mode == "constant":
+            return F.pad(input, self.padding, "constant", self.value)
+        rank = len(self.padding) // 2
+        require_rank(f"{type(self).__name__}: input", input, rank + 1, rank + 2)
+        return F.pad(input, self.padding, self._mode)
 
     def extra_repr(self) -> str:
         return str(self.padding)
@@ -47,6 +49,17 @@ class _ConstantPadNd(_PadNd):
 
     def extra_repr(self) -> str:
         return f"padding={self.padding}, value={self.value}"
+
+
+class _ZeroPadNd(_PadNd):
+    """It comes before the `ConstantPad` of its rank among a class's bases."""
+
+    value: Number = 0.0
+
+    def __init__(self, padding: Any) -> None:
+        _PadNd.__init__(self, padding)
+
+    extra_repr = _PadNd.extra_repr
 
 
 # fmt: off
@@ -62,7 +75,7 @@ class ReflectionPad3d(_PadNd, mode="reflect", rank=3): ...
 class ReplicationPad1d(_PadNd, mode="replicate", rank=1): ...
 class ReplicationPad2d(_PadNd, mode="replicate", rank=2): ...
 class ReplicationPad3d(_PadNd, mode="replicate", rank=3): ...
-class ZeroPad1d(_PadNd, mode="constant", rank=1): ...
-class ZeroPad2d(_PadNd, mode="constant", rank=2): ...
-class ZeroPad3d(_PadNd, mode="constant", rank=3): ...
+class ZeroPad1d(_ZeroPadNd, ConstantPad1d, mode="constant", rank=1): ...
+class ZeroPad2d(_ZeroPadNd, ConstantPad2d, mode="constant", rank=2): ...
+class ZeroPad3d(_ZeroPadNd, ConstantPad3d, mode="constant", rank=3): ...
 # fmt: on

@@ -20,7 +20,13 @@ __all__ = ["Embedding", "EmbeddingBag"]
 
 class _Table(Module):
     def _create(
-        self, shape: tuple[int, int], padding_idx: int | None, weight: Any, device: Any, dtype: Any
+        self,
+        shape: tuple[int, int],
+        padding_idx: int | None,
+        weight: Any,
+        device: Any,
+        dtype: Any,
+        freeze: bool = False,
     ) -> None:
         op, (rows, columns) = type(self).__name__, shape
         require_counts(self, num_embeddings=rows, embedding_dim=columns)
@@ -29,20 +35,17 @@ class _Table(Module):
         self.num_embeddings, self.embedding_dim = shape
         self.padding_idx = None if padding_idx is None else padding_idx % rows
         if weight is None:
-            self.weight = empty_parameter(shape, device, dtype)
+            self.weight = empty_parameter(shape, device, dtype).requires_grad_(not freeze)
             self.reset_parameters()
         else:
             require_shape(f"{op}: _weight", weight, shape)
-            self.weight = Parameter(weight)
+            self.weight = Parameter(weight, not freeze)
 
     @classmethod
-    def from_pretrained(
-        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
-    ) -> Self:
+    def _sizes_and_weight(cls, embeddings: Tensor) -> dict[str, Any]:
         require_rank(f"{cls.__name__}.from_pretrained: embeddings", embeddings, 2, 2)
-        made = cls(len(embeddings), 0, *args, **kwargs)  # type: ignore[call-arg]
-        made.weight, made.embedding_dim = Parameter(embeddings, not freeze), embeddings.shape[1]
-        return made
+        rows, columns = embeddings.shape
+        return {"num_embeddings": rows, "embedding_dim": columns, "_weight": embeddings}
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)
@@ -70,8 +73,28 @@ class Embedding(_Table):
         super().__init__()
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
-        self._create((num_embeddings, embedding_dim), padding_idx, _weight, device, dtype)
-        self.weight.requires_grad_(not _freeze)
+        self._create((num_embeddings, embedding_dim), padding_idx, _weight, device, dtype, _freeze)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+    ) -> Self:
+        return cls(
+            **cls._sizes_and_weight(embeddings),
+            _freeze=freeze,
+            padding_idx=padding_idx,
+            max_norm=max_norm,
+            norm_type=norm_type,
+            scale_grad_by_freq=scale_grad_by_freq,
+            sparse=sparse,
+        )
 
     def forward(self, input: Tensor) -> Tensor:
         settings = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
@@ -109,11 +132,29 @@ class EmbeddingBag(_Table):
 
     @classmethod
     def from_pretrained(
-        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
     ) -> Self:
-        """The other arguments are the constructor's from `max_norm` on, without `_weight`."""
-        args = (*args[:5], None, *args[5:]) if args[5:] else args
-        return super().from_pretrained(embeddings, freeze, *args, **kwargs)
+        made = cls(
+            **cls._sizes_and_weight(embeddings),
+            max_norm=max_norm,
+            norm_type=norm_type,
+            scale_grad_by_freq=scale_grad_by_freq,
+            mode=mode,
+            sparse=sparse,
+            include_last_offset=include_last_offset,
+            padding_idx=padding_idx,
+        )
+        made.weight.requires_grad_(not freeze)
+        return made
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None

@@ -124,7 +124,7 @@ def _load_error(key: str, old: Tensor, source: Any, assign: bool) -> str | None:
             f"size mismatch for {key}: the model has shape {list(old.shape)}, and "
             f"state_dict has {arguments.describe(source)}"
         )
-    if assign and isinstance(old, Parameter) and old.requires_grad > source.is_floating_point():
+    if assign and isinstance(old, Parameter) and old.requires_grad > source.dtype.is_differentiable:
         return f"{key} requires a gradient, so it cannot be {arguments.describe(source)}"
     return None
 

@@ -16,6 +16,7 @@ from flowjit.core.trees import tensors_in
 from flowjit.distributed._job import get_group
 from flowjit.distributed._objects import gather_objects
 from flowjit.distributed._process_group import ProcessGroup
+from flowjit.nn.modules.data_parallel import moved_to
 from flowjit.nn.modules.module import Module
 from flowjit.nn.parallel._reducer import Reducer
 
@@ -86,6 +87,8 @@ class DistributedDataParallel(Module):
         super().__init__()
         if not isinstance(module, Module):
             raise arguments.wrong_type(_OP, "module", "a Module", module)
+        if getattr(module, "_ddp_params_and_buffers_to_ignore", None):
+            raise NotImplementedError(f"{_OP}: _ddp_params_and_buffers_to_ignore is not supported")
         group = get_group(_OP, process_group)
         megabytes = 25 if bucket_cap_mb is None else bucket_cap_mb
         if not arguments.number(_OP, "bucket_cap_mb", megabytes) >= 0:
@@ -136,8 +139,7 @@ class DistributedDataParallel(Module):
             )
         if self.device_ids:
             (place,) = self.device_ids
-            args = tuple(x.to(place) if isinstance(x, Tensor) else x for x in args)
-            kwargs = {k: x.to(place) if isinstance(x, Tensor) else x for k, x in kwargs.items()}
+            args, kwargs = moved_to(place, (args, kwargs))
         self.require_forward_param_sync = mode.enabled and self.require_backward_grad_sync
         if not mode.enabled:
             return self.module(*args, **kwargs)

@@ -72,14 +72,14 @@ class _SpectralNorm(Module):
             matrix = as_matrix(weight, self.dim)
             for _ in range(count):
                 self._u.copy_(F.normalize(matrix @ self._v, 2, 0, self.eps))
-                self._v.copy_(F.normalize(self._u @ matrix, 2, 0, self.eps))
+                self._v.copy_(F.normalize(matrix.mH @ self._u, 2, 0, self.eps))
 
     def forward(self, weight: Tensor) -> Tensor:
         if weight.ndim == 1:
             return F.normalize(weight, 2, 0, self.eps)
         if self.training:
             self._iterate(weight, self.n_power_iterations)
-        return spectrally_normalized(weight, self._u, self._v, self.dim)
+        return spectrally_normalized(weight, self._u.conj(), self._v, self.dim)
 
     def right_inverse(self, value: Tensor) -> Tensor:
         return value
@@ -111,7 +111,7 @@ def _identity(like: Tensor, rows: int, columns: int) -> Tensor:
 
 def _orthonormal(tall: Tensor) -> Tensor:
     Q, R = qr(tall)
-    return Q * R.diagonal(0, -2, -1).sign()[..., None, :]
+    return Q * R.diagonal(0, -2, -1).sgn()[..., None, :]
 
 
 def _reflections(x: Tensor) -> Tensor:
@@ -142,7 +142,7 @@ class _Orthogonal(Module):
             Q = _reflections(x)
         else:
             lower = F.pad(x.tril(), (0, rows - columns))
-            skew, identity = lower - lower.mT, _identity(x, rows, rows)
+            skew, identity = lower - lower.mH, _identity(x, rows, rows)
             is_exp = self.orthogonal_map == "matrix_exp"
             Q = skew.matrix_exp() if is_exp else solve(identity - skew / 2, identity + skew / 2)
         Q = self.base @ Q[..., :columns]
@@ -171,7 +171,10 @@ def orthogonal(
     if not use_trivialization:
         raise NotImplementedError("orthogonal: use_trivialization=False is not implemented")
     if orthogonal_map is None:
-        orthogonal_map = "matrix_exp" if weight.shape[-2] == weight.shape[-1] else "householder"
+        is_square = weight.shape[-2] == weight.shape[-1]
+        orthogonal_map = "matrix_exp" if is_square or weight.is_complex() else "householder"
+    elif orthogonal_map == "householder" and weight.is_complex():
+        raise ValueError(f"orthogonal: the householder map needs a real {name}, not {weight.dtype}")
     require_choice(
         "orthogonal: orthogonal_map", orthogonal_map, "matrix_exp", "cayley", "householder"
     )

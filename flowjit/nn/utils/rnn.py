@@ -52,7 +52,7 @@ def unpad_sequence(
     """Undoes `pad_sequence`."""
     require_rank("padded_sequences", padded_sequences, 2)
     rows = padded_sequences.unbind(0 if batch_first else 1)
-    return [row[: int(length)] for row, length in zip(rows, lengths, strict=True)]
+    return [row[: int(length)].clone() for row, length in zip(rows, lengths, strict=True)]
 
 
 @checked
