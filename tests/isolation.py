@@ -53,7 +53,7 @@ def _settings():
         "environment": sorted(variables),
         "warning filters": list(warnings.filters),
         "import paths": (list(sys.path), list(sys.path_hooks), sys.getdlopenflags()),
-        # flowjit's finders answer only for names under `flowjit.`.
+        # flowjit's finders answer only for names under `flowjit.`, or for none.
         "import finders": [x for x in sys.meta_path if not _is_ours(type(x).__module__)],
         "first import finder": sys.meta_path[0],
         "interpreter": (sys.getrecursionlimit(), sys.getswitchinterval(), threading.stack_size()),
@@ -130,7 +130,7 @@ def meddling():
 
 
 def cpu():
-    libraries = "numba ml_dtypes mpi4py PIL.Image rich.style safetensors".split()
+    libraries = "einops numba ml_dtypes mpi4py PIL.Image rich.style safetensors".split()
     with tempfile.TemporaryDirectory() as folder, changes(*libraries) as found:
         import flowjit as flow
         import flowjit.cli

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from importlib import import_module
 from typing import Literal, NamedTuple, TypeVar
 
 from flowjit.lowering.numba.emit import emit
@@ -20,6 +21,8 @@ from flowjit.runtime.interrupts import interruptible, interrupts_deferred
 
 T = TypeVar("T")
 
+_importlib = import_module("importlib._bootstrap")  # No public function lists the modules' locks.
+
 # Measuring the cache takes about as long as compiling a kernel, at 3,000 entries.
 _WRITES_BETWEEN_TRIMS = 128
 
@@ -28,14 +31,30 @@ lock = threading.RLock()
 _release_after_fork: list[Callable[[], object]] = []
 
 
+def _imports_under_way() -> set[str]:
+    """Those of flowjit's modules. Many are imported at their first use, on whichever thread."""
+    return {name for name in list(_importlib._module_locks) if name.startswith("flowjit.")}
+
+
 @interrupts_deferred()
 def _before_fork() -> None:
-    """Takes our lock and Numba's, since a child could never get one that another thread held."""
-    lock.acquire()
-    workers.join()
-    if numba := workers.numba_lock():
-        numba.acquire()
-        _release_after_fork.append(numba.release)
+    """A child could never get a lock that another thread held: ours, Numba's or a module's.
+
+    So this takes the first two, at a moment when no other thread is importing a part of flowjit.
+    """
+    awaited: set[str] = set()
+    while True:
+        lock.acquire()
+        workers.join()
+        if numba := workers.numba_lock():
+            numba.acquire()
+            _release_after_fork.append(numba.release)
+        if not (names := _imports_under_way() - awaited):
+            return
+        _after_fork()  # An import may need those locks.
+        awaited |= names
+        for name in names:
+            _importlib._lock_unlock_module(name)
 
 
 def _after_fork() -> None:

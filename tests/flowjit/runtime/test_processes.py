@@ -28,6 +28,29 @@ def test_an_exit_with_work_in_flight():
         assert stress("exit_with_work_in_flight").stderr == ""
 
 
+FORK_DURING_AN_IMPORT = """
+import os, signal, sys, threading, time
+import flowjit as flow
+
+def pause_in_a_module(event, args):
+    if event == "exec" and args[0].co_filename.endswith("pinning.py"):
+        begun.set(), time.sleep(0.2)
+
+begun = threading.Event()
+sys.addaudithook(pause_in_a_module)
+threading.Thread(target=lambda: flow.Tensor.is_pinned).start()
+assert begun.wait(60)
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(flow.Tensor.is_pinned.__name__ != "is_pinned")
+print(os.wait()[1])
+"""
+
+
+def test_a_child_has_the_op_that_another_thread_was_importing():
+    assert python("-c", FORK_DURING_AN_IMPORT).stdout == "0\n"
+
+
 COLD = "neighbours_later neighbours_first fork_while_numba_compiles interrupt_while_compiling"
 
 
