@@ -135,13 +135,13 @@ def _as_index(self: Tensor) -> int:
 
 
 # NumPy's operators come here too, and `array * tensor` should give a tensor.
-_OPERATORS = {
-    "add": "__radd__", "subtract": "__rsub__", "multiply": "__rmul__", "divide": "__rtruediv__",
-    "floor_divide": "__rfloordiv__", "remainder": "__rmod__", "power": "__rpow__",
-    "matmul": "__rmatmul__", "bitwise_and": "__rand__", "bitwise_or": "__ror__",
-    "bitwise_xor": "__rxor__", "left_shift": "__rlshift__", "right_shift": "__rrshift__",
-    "equal": "__eq__", "not_equal": "__ne__", "less": "__gt__", "less_equal": "__ge__",
-    "greater": "__lt__", "greater_equal": "__le__",
+_OPERATORS: dict[np.ufunc, str] = {
+    np.add: "__radd__", np.subtract: "__rsub__", np.multiply: "__rmul__", np.divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__", np.remainder: "__rmod__", np.power: "__rpow__",
+    np.matmul: "__rmatmul__", np.bitwise_and: "__rand__", np.bitwise_or: "__ror__",
+    np.bitwise_xor: "__rxor__", np.left_shift: "__rlshift__", np.right_shift: "__rrshift__",
+    np.equal: "__eq__", np.not_equal: "__ne__", np.less: "__gt__", np.less_equal: "__ge__",
+    np.greater: "__lt__", np.greater_equal: "__le__",
 }  # fmt: skip
 
 
@@ -154,7 +154,8 @@ def _as_arrays(given: Any) -> Any:
 @public("method", name="__array_ufunc__")
 def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
     """Other calls, such as `np.sin(tensor)` and `array += tensor`, are NumPy's to compute."""
-    if method == "__call__" and not options and ufunc.__name__ in _OPERATORS and inputs[1] is self:
-        return getattr(self, _OPERATORS[ufunc.__name__])(inputs[0])
+    is_operator = method == "__call__" and not options and ufunc in _OPERATORS
+    if is_operator and isinstance(inputs[0], np.ndarray | np.generic):
+        return getattr(self, _OPERATORS[ufunc])(inputs[0])
     options = {name: _as_arrays(x) for name, x in options.items()}
     return getattr(ufunc, method)(*_as_arrays(inputs), **options)
