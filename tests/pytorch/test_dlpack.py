@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 import flowjit as flow
@@ -28,3 +29,11 @@ def test_a_pytorch_tensor_is_written_through_either_kind_of_capsule():
     for source in (theirs, torch.utils.dlpack.to_dlpack(theirs)):
         flow.from_dlpack(source).add_(1)
     assert theirs.tolist() == [2, 2]
+
+
+def test_a_lazily_negated_tensor_does_not_lose_its_sign():
+    theirs = torch.tensor([1 + 2j]).conj().imag
+    for convert in (flow.from_dlpack, flow.asarray):
+        with pytest.raises(BufferError, match="resolve_neg"):
+            convert(theirs)
+        assert convert(theirs.resolve_neg()).tolist() == [-2]

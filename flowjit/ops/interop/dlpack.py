@@ -92,6 +92,9 @@ def _dlpack(
 
 
 def _capsule_of(producer: Any, wanted: str | None, copy: bool | None) -> Any:
+    # PyTorch negates lazily, as for `x.conj().imag`, and would export the memory without the sign.
+    if arguments.array_library(producer) == "torch" and producer.is_neg():
+        raise BufferError("from_dlpack: the tensor has its negative bit set; call .resolve_neg()")
     kind = producer.__dlpack_device__()[0]
     stream = {"stream": LEGACY_STREAM} if kind in _ON_GPU else {}
     options: dict[str, Any] = {"copy": False} if copy is False else {}
