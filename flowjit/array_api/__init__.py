@@ -24,9 +24,10 @@ from flowjit.array_api.linalg import matrix_transpose as matrix_transpose
 from flowjit.array_api.linalg import tensordot as tensordot
 from flowjit.array_api.linalg import vecdot as vecdot
 from flowjit.ir import dtypes as _types
-from flowjit.ops.interop.array_api import API_VERSIONS as _API_VERSIONS
 
-__array_api_version__ = _API_VERSIONS[-1]
+# The revisions that `Tensor.__array_namespace__` accepts. The newest serves the earlier ones too.
+_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
+__array_api_version__ = _VERSIONS[-1]
 
 bool = _types.BOOL
 int8, int16, int32, int64 = _types.I8, _types.I16, _types.I32, _types.I64

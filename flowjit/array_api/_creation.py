@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Iterator
+from math import floor
 from typing import Any
 
 import numpy as np
 
 import flowjit as flow
-from flowjit.array_api._dtypes import common_dtype, promoted
+from flowjit.array_api._dtypes import common_dtype, isdtype, promoted, require_fit
 from flowjit.core import arguments
 from flowjit.core.composite import Ints, checked, require_choice, require_rank
 from flowjit.core.promotion import default_at_call
@@ -20,11 +22,15 @@ __all__ = [
     *("linspace", "meshgrid", "ones", "ones_like", "tril", "triu", "zeros", "zeros_like"),
 ]
 
+_SEQUENCES = list, tuple, range
 
-def _holds_tensor(obj: object) -> bool:
-    return isinstance(obj, Tensor) or (
-        isinstance(obj, list | tuple) and any(map(_holds_tensor, obj))
-    )
+
+def _leaves(obj: object) -> Iterator[object]:
+    for item in obj if isinstance(obj, _SEQUENCES) else [obj]:
+        if isinstance(item, _SEQUENCES):
+            yield from _leaves(item)
+        else:
+            yield item
 
 
 def _stacked(items: Any, dtype: DType | None, device: Any) -> Tensor:
@@ -46,7 +52,9 @@ def asarray(
     >>> flow.array_api.asarray([0.5, 2])
     tensor([0.5000, 2.0000], dtype=flowjit.float64)
     """
-    if isinstance(obj, list | tuple) and copy is not False and _holds_tensor(obj):
+    require_fit(dtype, _leaves(obj))
+    is_nested = isinstance(obj, list | tuple)
+    if is_nested and copy is not False and any(isinstance(x, Tensor) for x in _leaves(obj)):
         obj, copy = _stacked(obj, dtype, device), None
     if isinstance(obj, Tensor):
         device = obj.device if device is None else device
@@ -82,7 +90,20 @@ def arange(
     dtype = dtype or common_dtype(start, stop, step, 0)
     if (stop - start) * step < 0:
         stop = start
+    require_fit(dtype, [start] if stop != start else [])
     return flow.arange(start, stop, step, dtype=dtype.real, device=device).to(dtype)
+
+
+def _floored_linspace(
+    start: Any, stop: Any, num: int, dtype: DType, device: Any, endpoint: bool
+) -> Tensor:
+    """This rounds at the same steps as NumPy, since the last bit can decide a value's floor."""
+    step = (float(stop) - start) / max(num - endpoint, 1)
+    last = stop if endpoint and num > 1 else start + (num - 1) * step
+    require_fit(dtype, map(floor, [start, last] if num else []))
+    points: Tensor = flow.arange(num, dtype=F64, device=device) * step + float(start)
+    points[-1:] = float(last)
+    return points.floor().to(dtype)
 
 
 @checked
@@ -96,9 +117,14 @@ def linspace(
     device: Any = None,
     endpoint: bool = True,
 ) -> Tensor:
-    """`num` evenly spaced values from `start`, which end at `stop` or else one step before it."""
+    """`num` evenly spaced values from `start`, which end at `stop` or else one step before it.
+
+    With an integer `dtype`, each value is rounded down.
+    """
     arguments.require_range("num", num, 0)
     dtype = dtype or common_dtype(start, stop, 0.0)
+    if isdtype(dtype, "integral"):
+        return _floored_linspace(start, stop, num, dtype, device, endpoint)
     return flow.linspace(start, stop, num + (not endpoint), dtype=dtype, device=device)[:num]
 
 
@@ -124,6 +150,7 @@ def ones(shape: Ints, *, dtype: DType | None = None, device: Any = None) -> Tens
 def full(shape: Ints, fill_value: Any, *, dtype: DType | None = None, device: Any = None) -> Tensor:
     """An array filled with `fill_value`, by default in the dtype for that kind of number."""
     dtype = dtype or common_dtype(arguments.operand("full", "fill_value", fill_value))
+    require_fit(dtype, [fill_value])
     return flow.full(shape, fill_value, dtype=dtype, device=device)
 
 
@@ -150,6 +177,7 @@ def full_like(
     x: Tensor, /, fill_value: Any, *, dtype: DType | None = None, device: Any = None
 ) -> Tensor:
     """`full`, with the shape, dtype and device of `x`."""
+    require_fit(dtype or x.dtype, [fill_value])
     return flow.full_like(x, fill_value, dtype=dtype, device=device)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
@@ -9,7 +10,7 @@ import flowjit as flow
 from flowjit.core import arguments
 from flowjit.core.composite import checked, require_choice
 from flowjit.core.tensor import Tensor
-from flowjit.ir.dtypes import BOOL, C128, F64, I16, I32, I64, DType, complex_type
+from flowjit.ir.dtypes import BOOL, C128, F64, I16, I32, I64, DType, complex_type, value_range
 
 __all__ = [
     *("astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type"),
@@ -65,10 +66,18 @@ def common_dtype(*operands: Any) -> DType:
     return reduce(with_number, numbers, reduce(_promote, dtypes, BOOL))
 
 
+def require_fit(dtype: DType | None, numbers: Iterable[Any]) -> None:
+    """Refuses an int that `dtype` cannot hold. PyTorch wraps a negative one if it is unsigned."""
+    if isinstance(dtype, DType) and _is_integral(dtype):
+        low, high = value_range(dtype)
+        for number in numbers:
+            if isinstance(number, int) and not low <= number <= high:
+                raise OverflowError(f"{number} does not fit in {dtype.name}")
+
+
 def _wrapped(number: Any, dtype: DType, like: Tensor) -> Tensor:
     """An int that does not fit must not wrap around. A float may round to an infinity."""
-    if _is_integral(dtype) and not iinfo(dtype).min <= number <= iinfo(dtype).max:
-        raise OverflowError(f"{number} does not fit in {dtype.name}")
+    require_fit(dtype, [number])
     wide = C128 if dtype.is_complex else F64 if dtype.is_floating_point else dtype
     return like.new_full((), number, dtype=wide)
 

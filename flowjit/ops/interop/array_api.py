@@ -11,14 +11,13 @@ from flowjit.core.device import DeviceLike
 from flowjit.core.registry import public
 from flowjit.core.tensor import Tensor
 
-API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
-
 
 @public("method", name="__array_namespace__")
 def _array_namespace(self: Tensor, /, *, api_version: str | None = None) -> Any:
     """`flowjit.array_api`. Its newest revision serves the earlier ones too."""
-    require_choice("__array_namespace__: api_version", api_version, None, *API_VERSIONS)
-    return import_module("flowjit.array_api")
+    namespace = import_module("flowjit.array_api")  # It is written in the ops, so it loads later.
+    require_choice("__array_namespace__: api_version", api_version, None, *namespace._VERSIONS)
+    return namespace
 
 
 @public("method")

@@ -233,6 +233,33 @@ def test_what_array_api_strict_refuses_is_refused_by_name(line, interpreted):
             eval(line, scope)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "asarray(-1, dtype=uint8)",
+        "asarray([[0], [-1]], dtype=uint64)",
+        "asarray(range(-1, 1), dtype=uint16)",
+        "asarray([128], dtype=int8)",
+        "arange(-1, 2, dtype=uint8)",
+        "full(2, -1, dtype=uint32)",
+        "full_like(ones(2, dtype=uint8), -1)",
+    ],
+)
+def test_an_int_that_does_not_fit_is_refused(line, interpreted):
+    for library in (strict, xp):
+        with pytest.raises(OverflowError, match="-1|128"):
+            eval(line, {x: getattr(library, x) for x in xp.__all__})
+
+
+def test_an_integer_linspace_rounds_down(interpreted):
+    ends = [(-1, 1), (0.5, 9.5), (7, -2.5), (0, 30), (3, 3)]
+    for (start, stop), num, endpoint in product(ends, (0, 1, 4, 23), (True, False)):
+        check("linspace", (start, stop, num), {"dtype": np.dtype("int16"), "endpoint": endpoint})
+    check("linspace", (0, 256, 4), {"dtype": np.dtype("uint8"), "endpoint": False})
+    with pytest.raises(OverflowError, match="256 does not fit in uint8"):  # NumPy wraps it.
+        xp.linspace(0, 256, 4, dtype=xp.uint8)
+
+
 def test_copy_says_whether_memory_is_shared(interpreted):
     array = np.arange(6.0)
     x = xp.asarray(array)
