@@ -612,7 +612,9 @@ class TensorMethods(_Conversions):
     def index_put(self, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
         """`index_put_` on a copy."""
     def index_put_(self, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
-        """`input[indices] = values`, or with `accumulate`, `+=`. Duplicate indices all accumulate."""
+        """`input[indices] = values`, or with `accumulate`, `+=`. Duplicate indices all accumulate.
+
+        As in those, `values` is cast to the dtype of `input`, but is not added to a lower kind."""
     @overload
     def index_reduce(self, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
         """`scatter_reduce`, for the slices along `dim` that `index` lists."""

@@ -17,6 +17,7 @@ from flowjit.core.errors import InvalidError
 from flowjit.core.host import from_data
 from flowjit.core.modes import current_mode
 from flowjit.core.op import FILL
+from flowjit.core.promotion import can_cast
 from flowjit.core.registry import Samples, public
 from flowjit.core.replay import replayed
 from flowjit.core.tensor import Operand, Tensor, view_of
@@ -202,9 +203,14 @@ def _accumulation_examples(f: Any, t: Samples) -> list[Tensor]:
 
 @composite("function method", ALL, _accumulation_examples)
 def index_put_(input: Tensor, indices: Tensors, values: Tensor, accumulate: bool = False) -> Tensor:
-    """`input[indices] = values`, or with `accumulate`, `+=`. Duplicate indices all accumulate."""
+    """`input[indices] = values`, or with `accumulate`, `+=`. Duplicate indices all accumulate.
+
+    As in those, `values` is cast to the dtype of `input`, but is not added to a lower kind.
+    """
     if not indices:
         raise arguments.wrong_type("index_put_", "indices", "a tuple of tensors", indices)
+    if accumulate and not can_cast(values.dtype, input.dtype):
+        raise InvalidError(f"{values.dtype.name} values cannot be added to {input.dtype.name}")
     return _assign(input, indices, values.to(input.dtype), accumulate)
 
 

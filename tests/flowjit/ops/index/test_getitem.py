@@ -212,6 +212,15 @@ def test_repeated_indices():
     assert x.index_put_((many,), flow.tensor(1.0), accumulate=True).tolist() == [3, 200_000]
 
 
+@pytest.mark.mostly_interpreted(period=None)
+def test_index_put_casts_as_assignment_does_but_adds_no_fraction_to_an_integer():
+    x, at = flow.tensor([1, 2]), (flow.tensor([0, 0]),)
+    assert x.index_put(at, flow.tensor(7.5)).tolist() == [7, 2]
+    assert x.index_put(at, flow.tensor(3, dtype=flow.int8), accumulate=True).tolist() == [7, 2]
+    with pytest.raises(RuntimeError, match="index_put_: float32 values cannot be added to int64"):
+        x.index_put_(at, flow.tensor([0.5, 0.5]), accumulate=True)
+
+
 def test_slice_and_slice_update(cube):
     triples = [(None, None, None), (1, 3, 1), (None, None, 3)]
     assert flow.slice(cube, triples).tolist() == [[[4, 7], [8, 11]], [[16, 19], [20, 23]]]
