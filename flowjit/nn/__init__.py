@@ -41,12 +41,12 @@ from flowjit.nn.parameter import Buffer, UninitializedBuffer, UninitializedParam
 from flowjit.ops.parameter import Parameter
 
 __all__ = [
-    "Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "functional", "init",
-    "parallel", "parameter", "utils",
+    "Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "attention",
+    "functional", "init", "parallel", "parameter", "utils",
 ]  # fmt: skip
 
 if _TYPE_CHECKING:
-    from flowjit.nn import parallel
+    from flowjit.nn import attention, parallel
 else:
     __all__ += sorted(
         name

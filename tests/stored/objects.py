@@ -266,6 +266,7 @@ def instances():
         "quantised": nn.utils.quantize(nn.Linear(2, 2), 4),
         "quantised embedding": nn.utils.quantize(nn.Embedding(2, 2)),
         "Dim": 2 * flow.export.Dim("batch", max=8), "Dim.AUTO": flow.export.Dim.AUTO,
+        "SDPBackend": nn.attention.SDPBackend.MATH,
     }  # fmt: skip
     return others | dict(
         [*_modules(), *_training(), *_data(), *_later_training(), *_results(), *_errors()]
