@@ -21,6 +21,7 @@ from flowjit.runtime.native.intrinsics import (
     native,
     peek,
     poke,
+    see_new_code,
     stack_words,
     state,
     to_single,
@@ -113,6 +114,7 @@ def new_results(plan: int, table: int, values: int) -> int:
 
 @native
 def run_steps(plan: int, step: int, values: int, scratch: int) -> int:
+    see_new_code()  # Another Python thread may have loaded these kernels.
     arguments = stack_words(peek(plan, abi.MAX_ARGUMENTS))
     clock = peek(plan, abi.CLOCK)
     if clock != 0:
