@@ -186,7 +186,8 @@ def stacked(sizes: Shape, shape: Shape, strides: Strides) -> tuple[Shape, Stride
 
 _Key = tuple[DType, Shape, Strides, str, int] | tuple[Layout, tuple[int, ...]]
 _layouts: dict[_Key, Layout] = {}
-# Those that have left the table. One that is still in use stays the same, so its plans are found.
+# Layouts that were evicted from `_layouts`. One that is still alive is interned again as the same
+# object, so that the plans which are keyed by it are still found.
 _older: dict[_Key, ref[Layout]] = {}
 
 

@@ -37,6 +37,6 @@ def schedule_and_load(
 
     # An op in a signal handler must not re-enter the loader.
     with interrupts_deferred(), lookup.lock:
-        with suppress(NotCompiledError):  # Specialised kernels may be missing, and others not.
+        with suppress(NotCompiledError):  # The cache may have only the general variants.
             return attempt(True, target, hint)
         return attempt(False, target, hint)

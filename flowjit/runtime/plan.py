@@ -181,9 +181,7 @@ def encode(
 
 def plan_from(words: bytes, objects: object) -> Plan:
     assert native_library.loaded is not None
-    encoded = Encoded(words)
-    encoded.kept = objects
-    return native_library.loaded.bind_plan(encoded)
+    return native_library.loaded.bind_plan(Encoded.of(words, objects))
 
 
 def make_plan(

@@ -57,7 +57,7 @@ class Arguments(NamedTuple):
 
 
 class Gpu(NamedTuple):
-    """The device of a plan. With a function for other calls, it may assume aligned arguments."""
+    """The device of a plan. If `if_misaligned` is set, the plan may assume aligned arguments."""
 
     target: Target
     function: Callable[[KernelVariant, PrecompileHint], int]  # Loads a kernel.
@@ -113,14 +113,7 @@ def _encode(
         scratch.append(0 if gpu else params.scratch_bytes * threads)
         widths.append(len(arguments))
     work = sizes.total([x.params.work for x in launches])
-    return (
-        packed(words),
-        len(launches),
-        end,
-        sizes.maximum(*scratch),
-        max(widths),
-        work,
-    )
+    return packed(words), len(launches), end, sizes.maximum(*scratch), max(widths), work
 
 
 def encode_all(
@@ -162,7 +155,10 @@ def _encode_alone(
 
 
 def _encode_loop(iterations: int, evaluate: Any, given: tuple[Any, ...], build: Builder) -> Any:
-    """A template holds for one number of iterations. A long loop's kernels outlast scheduling."""
+    """A template holds for only one number of iterations, so a long loop gets none.
+
+    It is scheduled afresh, which takes less time than running it.
+    """
     return evaluate((), given, build) if iterations <= _FEW_ITERATIONS else build((), given)
 
 

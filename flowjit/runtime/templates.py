@@ -68,9 +68,9 @@ class Templates:
         found = build(sizes, given)
         self.misses += 1
         samples = self._samples_with(sizes)
-        # With no samples to wait for, it waits for misses, since the last may be of a rare kind.
+        # With no sizes to sample, only every few misses get a template, as one may be a rare case.
         is_due = len(samples) >= _FEWEST_SAMPLES if sizes else self.misses % _FEWEST_SAMPLES == 0
-        # Attempts grow rare if they do not pay, as when each layer of a model takes another path.
+        # Attempts get rarer if templates have few hits, as when each layer takes another path.
         allowed = self.misses.bit_length() + self.hits // _HITS_FOR_AN_ATTEMPT
         if is_due and self.attempts < allowed and self._go_native():
             self.attempts += 1

@@ -15,7 +15,8 @@ from flowjit.core.tensor import Tensor
 
 @cache  # Python keeps subclasses only weakly.
 def _backend(torch: type, root: type) -> type:
-    # The root's newest subclass is asked first, so this also serves under `flowjit run`.
+    # einops tries the root's newest direct subclass first. So this one comes before PyTorch's even
+    # under `flowjit run`, where both would accept a tensor.
     class FlowjitBackend(torch, root):  # type: ignore[misc]
         """flowjit has PyTorch's interface, so this is PyTorch's back end with another module."""
 
@@ -38,7 +39,10 @@ def _define_backend() -> None:
 
 
 class _Watcher:
-    """It finds no module. It only sees einops import those that follow its back ends."""
+    """An import finder that finds nothing, and only notices when einops is being imported.
+
+    einops imports more of its own modules after `_backends`, so one of these calls finds that done.
+    """
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name.startswith("einops."):

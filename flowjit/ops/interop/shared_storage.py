@@ -107,7 +107,8 @@ class _Block:
         first = readable(self.members[0].values)
         tensors = (x for member in self.members for x in (member.tensor, member.values))
         ours = {id(x) for x in tensors if x._storage is first._storage}
-        # The argument is a reference too. From Python 3.14 it would not be if it were a variable.
+        # The 1 is `getrefcount`'s argument. It must stay an attribute, since from Python 3.14 a
+        # local variable is passed without a new reference.
         return sys.getrefcount(first._storage) <= len(ours) + (self.storage is not None) + 1
 
     def mask(self, view: View) -> NDArray[Any]:

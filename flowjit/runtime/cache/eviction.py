@@ -62,8 +62,8 @@ def trim(limit: int) -> None:
     total, now = sum(length for _, length, _ in files), time.time()
     excess = total - _LOW_WATER * limit if total > limit else 0
     for used, length, path in files:
-        abandoned = now - used > _ABANDONED_SECONDS
-        if abandoned if path.suffix == ".partial" else excess > 0:
+        is_due = now - used > _ABANDONED_SECONDS if path.suffix == ".partial" else excess > 0
+        if is_due:
             path.unlink(missing_ok=True)
             excess -= length
 

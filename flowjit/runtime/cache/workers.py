@@ -46,7 +46,7 @@ def join() -> None:
 
 @atexit.register
 def _join_at_exit() -> None:
-    """LLVM's destructors must not run under a job. None runs if Ctrl-C ends the program."""
+    """LLVM's destructors must not run during a job. They are skipped at an exit by Ctrl-C."""
     if getattr(sys, "last_type", None) is not KeyboardInterrupt or hasattr(sys, "ps1"):
         join()
 
@@ -90,7 +90,8 @@ def _start(run_next: Callable[[], bool], wanted: int) -> list[Thread]:
             pass
 
     started: list[Thread] = []
-    if (lock := numba_lock()) and lock.is_locked():  # By this thread, which would wait for ever.
+    # If this thread holds Numba's lock, a worker would wait for it for ever.
+    if (lock := numba_lock()) and lock.is_locked():
         return started
     with suppress(RuntimeError):  # There is no memory for a stack, or Python is shutting down.
         for _ in range(wanted):
