@@ -19,16 +19,25 @@ from benchmarks.worker import LARGE_BYTES, Timing
 from flowjit.runtime.system import usable_cores
 
 _LARGE_FLOPS = 2e9
+_CRASHED = "crashed"
 # For a 16-bit result, two units in the last place.
 _TOLERANCES = {"float32": 1e-4, "float16": 2**-9, "bfloat16": 2**-6}
 
 
-def _run(library: str, suite: str, budget: float, names: list[str]) -> dict[str, Timing | None]:
+def _run(library: str, suite: str, budget: float, names: list[str]) -> dict[str, Any]:
+    """Each case's `Timing`, or None if it raised, or `_CRASHED`. A crash ends only one case."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "times")
+        output.write_bytes(pickle.dumps((0, {})))
         arguments = library, suite, str(budget), output, *names
-        subprocess.run([sys.executable, "-m", "benchmarks.worker", *arguments], check=True)
-        return {name: x and Timing(*x) for name, x in pickle.loads(output.read_bytes()).items()}
+        process = subprocess.run([sys.executable, "-m", "benchmarks.worker", *arguments])
+        done, saved = pickle.loads(output.read_bytes())
+    found: dict[str, Any] = {name: x and Timing(*x) for name, x in saved.items()}
+    if process.returncode >= 0 or done == len(names):
+        process.check_returncode()
+        return found
+    rest = names[done + 1 :]
+    return found | {names[done]: _CRASHED} | (_run(library, suite, budget, rest) if rest else {})
 
 
 def _fill_cache(suite: str, names: list[str]) -> None:
@@ -74,6 +83,11 @@ def measure(name: str, options: Options) -> Rows:
     faults = []
     for case in cases:
         rounds = [{x: run[x][case.name] for x in libraries if case.name in run[x]} for run in runs]
+        crashed = [x for x in libraries if any(found.get(x) == _CRASHED for found in rounds)]
+        rounds = [{x: found[x] for x in found if x not in crashed} for found in rounds]
+        if suite.ours in crashed or len(rounds[0]) < 2:
+            faults.append(f"{case.name}: {crashed[0]} crashed")
+            continue
         if fault := max(_fault(found, suite.ours, case.dtype) for found in rounds):
             faults.append(f"{case.name}: {fault}")
             continue
@@ -84,7 +98,7 @@ def measure(name: str, options: Options) -> Rows:
         loops = [x.streaming for found in rounds for x in found.values() if x.streaming]
         large = case.bytes >= LARGE_BYTES or case.flops >= _LARGE_FLOPS
         row = Row(
-            case.name, ours, times[peer], peer,
+            case.name, ours, times[peer], peer + "".join(f" ({x} crashed)" for x in crashed),
             flops=case.flops,
             streaming=min(loops, default=0),
             least_speed=suite.least_speed,

@@ -124,20 +124,23 @@ def _timing(library: str, lib: Any, case: Case, device: str, budget: float) -> T
 
 
 def main(library: str, suite: str, budget: str, output: str, *names: str) -> None:
-    """A case that raises is saved as None, so that the others are still measured."""
+    """Saves the results after each case, with the number of cases that are done.
+
+    A case that raises is saved as None, so that the others are still measured.
+    """
     lib, found = importlib.import_module(_MODULES[library]), {}
     device = device_for(lib.__name__, SUITES[suite].device)
     if lib.__name__ == "torch":
         without_tf32(lib)
     gc.disable()
-    for case in (x for x in SUITES[suite].cases() if x.name in names):
+    for done, case in enumerate((x for x in SUITES[suite].cases() if x.name in names), 1):
         try:
             if timing := _timing(library, lib, case, device, float(budget)):
                 found[case.name] = tuple(timing)
         except Exception:
             print(f"{case.name}, in {library}:\n{traceback.format_exc(-6)}", file=sys.stderr)
             found[case.name] = None
-    Path(output).write_bytes(pickle.dumps(found))
+        Path(output).write_bytes(pickle.dumps((done, found)))
 
 
 if __name__ == "__main__":
