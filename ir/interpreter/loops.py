@@ -7,7 +7,7 @@ import numpy as np
 
 from flowjit.ir import loops
 from flowjit.ir.dtypes import to_numpy
-from flowjit.ir.interpreter.scalar import Array, cast, evaluate
+from flowjit.ir.interpreter.scalar import Array, cast, values_of
 from flowjit.ir.kernel import RoutineKernel
 from flowjit.ir.loop_builder import BEGIN, END, SIZES
 from flowjit.ir.scalar import Expr
@@ -20,6 +20,8 @@ class Pointer(NamedTuple):
     origin: int = 0
 
     def _checked(self, offsets: Array) -> Array:
+        if type(offsets) is int and 0 <= offsets + self.origin < len(self.array):
+            return offsets + self.origin
         at = np.asarray(offsets) + self.origin
         if at.size and not (at.min() >= 0 and at.max() < len(self.array)):
             raise IndexError(f"access to {at.min()}..{at.max()} of {len(self.array)} elements")
@@ -43,7 +45,7 @@ class _Machine:
         self.scratch_bytes = 0
 
     def value(self, expr: Expr) -> Array:
-        return evaluate([expr], self.variables.__getitem__)[0]
+        return values_of((expr,), self.variables.__getitem__)[expr]
 
     def _lanes(self, s: loops.Load | loops.Store, lanes: int) -> tuple[Array, Array]:
         numbers = np.arange(lanes)
@@ -66,6 +68,12 @@ class _Machine:
             match s:
                 case loops.Assign():
                     self.variables[s.variable] = self.value(s.value)
+                case loops.Load() if s.variable.lanes == 1 and s.count is None:
+                    self.variables[s.variable] = self.buffers[s.buffer].get(
+                        int(self.value(s.index))
+                    )
+                case loops.Store() if s.value.lanes == 1 and s.count is None and s.mask is None:
+                    self.buffers[s.buffer].put(int(self.value(s.index)), self.value(s.value))
                 case loops.Load():
                     offsets, active = self._lanes(s, s.variable.lanes)
                     loaded = np.zeros(s.variable.lanes, to_numpy(s.buffer.dtype))
@@ -95,6 +103,15 @@ class _Machine:
                 case loops.Fail():
                     raise _Failed
 
+    def succeeds(self, block: loops.Block) -> bool:
+        """Runs `block`, and returns whether all checks held."""
+        try:
+            with np.errstate(all="ignore"):
+                self.run(block)
+        except _Failed:
+            return False
+        return True
+
 
 def run_function(
     function: loops.Function,
@@ -111,9 +128,7 @@ def run_function(
         x: cast(value, x.dtype) for x, value in zip(function.scalars, scalars, strict=True)
     }
     machine = _Machine(memory, {**variables, BEGIN: 0, END: tasks})
-    try:
-        machine.run(function.body)
-    except _Failed:
+    if not machine.succeeds(function.body):
         return False
     if machine.scratch_bytes > scratch_bytes:
         raise IndexError(f"{machine.scratch_bytes} bytes of scratch used, of {scratch_bytes}")
@@ -128,8 +143,7 @@ def run_routine(kernel: RoutineKernel, arrays: Sequence[Array]) -> bool:
             x.buffer: Pointer(array if x.shared else array[element * length :][:length])
             for x, array, length in zip(routine.arrays, arrays, kernel.lengths, strict=True)
         }
-        try:
-            _Machine(buffers, dict(zip(routine.sizes, kernel.sizes, strict=True))).run(routine.body)
-        except _Failed:
+        sizes = dict(zip(routine.sizes, kernel.sizes, strict=True))
+        if not _Machine(buffers, sizes).succeeds(routine.body):
             return False
     return True

@@ -1,6 +1,7 @@
 """Evaluates scalar expressions over NumPy arrays."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
 
 def cast(value: Array, dtype: DType) -> Array:
     value = np.asarray(value)
-    if dtype in HALVES or value.dtype.name in ("float16", "bfloat16"):
+    if dtype in HALVES or value.dtype.type.__name__ in ("float16", "bfloat16"):
         value = value.astype(np.float32)
     if value.dtype.kind == "f" and dtype.kind in ("int", "uint"):
         wide = np.int64 if dtype.bits == 64 or dtype.kind == "uint" else np.int32
@@ -69,33 +70,47 @@ def cast(value: Array, dtype: DType) -> Array:
     return value != 0 if dtype is BOOL else value.astype(to_numpy(dtype))
 
 
+def _operation(expr: Expr) -> Callable[..., Array] | None:
+    """What computes `expr` from its operands, or None for a leaf that is not a constant."""
+    match expr.op:
+        case "const":
+            return partial(np.asarray, expr.attr)
+        case "cast":
+            return partial(cast, dtype=expr.dtype)
+        case "bitcast":
+            return lambda value: value.view(to_numpy(expr.dtype))
+        case "splat":
+            return partial(np.full, expr.lanes)
+        case "ramp":
+            return partial(np.arange, expr.lanes)
+        case "first_lanes":
+            return lambda count: np.arange(expr.lanes) < count
+        case "half":
+            return lambda vector: np.split(vector, 2)[expr.attr].squeeze()
+    return FUNCTIONS.get(expr.op)
+
+
+@lru_cache(maxsize=4096)
+def _steps(roots: tuple[Expr, ...]) -> list[tuple[Expr, Callable[..., Array] | None, Any]]:
+    """A loop evaluates the same expressions many times, so each is analysed once."""
+    return [(expr, _operation(expr), to_numpy(expr.dtype)) for expr in scalar.walk(roots)]
+
+
+def values_of(roots: tuple[Expr, ...], leaf: Callable[..., Array]) -> dict[Expr, Array]:
+    """Those of `roots` and all their operands. The caller must silence NumPy's warnings."""
+    values: dict[Expr, Array] = {}
+    for expr, operation, dtype in _steps(roots):
+        args = map(values.__getitem__, expr.args)
+        value = leaf(expr, *args) if operation is None else operation(*args)
+        values[expr] = np.asarray(value).astype(dtype, copy=False)
+    return values
+
+
 def evaluate(roots: Iterable[Expr], leaf: Callable[..., Array]) -> list[Array]:
     """`leaf(expr, *operands)` supplies the value of each leaf that is not a constant."""
-    roots = list(roots)
-    values: dict[Expr, Array] = {}
+    roots = tuple(roots)
     with np.errstate(all="ignore"):
-        for expr in scalar.walk(roots):
-            args = [values[operand] for operand in expr.args]
-            match expr.op:
-                case "const":
-                    value = np.asarray(expr.attr)
-                case "cast":
-                    value = cast(args[0], expr.dtype)
-                case "bitcast":
-                    value = args[0].view(to_numpy(expr.dtype))
-                case "splat":
-                    value = np.full(expr.lanes, args[0])
-                case "ramp":
-                    value = np.arange(expr.lanes)
-                case "first_lanes":
-                    value = np.arange(expr.lanes) < args[0]
-                case "half":
-                    value = np.split(args[0], 2)[expr.attr].squeeze()
-                case op if op in FUNCTIONS:
-                    value = FUNCTIONS[op](*args)
-                case _:
-                    value = leaf(expr, *args)
-            values[expr] = np.asarray(value).astype(to_numpy(expr.dtype), copy=False)
+        values = values_of(roots, leaf)
     return [values[root] for root in roots]
 
 
