@@ -17,7 +17,7 @@ from flowjit.ops import subclasses
 from flowjit.runtime import settings as runtime_settings
 from tests import guards, shards
 from tests.interpreted import interpreting
-from tests.support import INTERPRETER, MACHINES, ON_GPU, ROOT, SEED, TIER, by_tier
+from tests.support import INTERPRETER, MACHINES, ON_GPU, ROOT, SEED, SOAK, TIER, by_tier
 
 os.environ.setdefault("FLOWJIT_CACHE_DIR", str(ROOT / ".cache" / "tests"))
 
@@ -85,6 +85,8 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     # Numba makes much garbage, and each full collection would walk every imported module again.
     gc.freeze()
+    if SOAK:  # Full collections of the caches of plans would take a fifth of its time.
+        gc.set_threshold(50_000)
 
 
 def pytest_terminal_summary(terminalreporter):

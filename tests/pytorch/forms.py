@@ -81,6 +81,7 @@ lib.bitwise_left_shift({x}, {s} & 3); lib.bitwise_right_shift({x}, {s} & 3); {x}
 lib.gcd({x}.long(), {s}.long()); lib.floor_divide({x}, ({s} & 7) + 1); lib.fmod({x}, {s} | 1)
 lib.remainder({x}, {s} | 1); {x}.prod({d}); {x}.cumprod({d}); {x}.cumsum({d}); {x}.sum({d})
 lib.bincount({x}.flatten() & 7); F.one_hot({x}.long() & 3, 4); {x}.index_add({d}, {all} // 2, {s})
+{x}.scatter_add({d}, {at}, {s}); {x}.index_put(({at},), {s}.flatten()[0], accumulate=True)
 lib.matmul({x}.long(), {s}.long().transpose(0, -1)); {x} * drawn(lib, 'randint', 5, {x}.shape)
 """
 _GENTLE = """
@@ -165,19 +166,34 @@ def blanks(rng, x, shape):
     """What the braces hold, but for `y`, which broadcasts with `x`, and `s`, which is like it."""
     d = rng.randrange(len(shape))
     counted = f"lib.arange({x}.numel()).view({x}.shape)"
+
+    def strided(text, rank=len(shape), may_repeat=True):
+        ways = ["dense"] * 3 + ["permuted", "stepped"] + ["expanded"] * 2 * may_repeat
+        return f"strided(lib, {text}, {rng.choice(ways)!r}, {rng.randrange(rank)})"
+
+    some = [rng.randrange(shape[d]) for _ in range(rng.choice([1, 2, 3, 4, 20]))]
     return {
         "x": x,
         "d": d,
         "k": rng.randrange(2),
         # Positions along `d`: a few, each once, and both again in the shape of `x`.
-        "some": f"lib.tensor({[rng.randrange(shape[d]) for _ in range(rng.randint(1, 4))]})",
-        "all": f"lib.tensor({rng.sample(range(shape[d]), shape[d])})",
-        "at": f"({counted} * 5 // 3 % {x}.shape[{d}])",
-        "order": f"({counted} * 7 % 11).argsort(dim={d}, stable=True)",
-        "mask": f"({counted} % 3 != 1)",
+        "some": strided(f"lib.tensor({some})", 1),
+        "all": strided(f"lib.tensor({rng.sample(range(shape[d]), shape[d])})", 1, False),
+        "at": strided(f"{counted} * 5 // 3 % {x}.shape[{d}]"),
+        "order": strided(f"({counted} * 7 % 11).argsort(dim={d}, stable=True)", may_repeat=False),
+        "mask": strided(f"{counted} % 3 != 1"),
         "image": f"{x}[{'None, ' * (4 - len(shape))}...]",
         "matrix": f"invertible(lib, {x})",
     }
+
+
+def strided(lib, x, way, dim):
+    """`x` with other strides along `dim`, for which a schedule may have code of its own."""
+    if way == "permuted":
+        return x.movedim(dim, -1).contiguous().movedim(-1, dim)
+    if way == "stepped":
+        return lib.stack([x, x], dim + 1).select(dim + 1, 0)
+    return x[(slice(None),) * dim + (slice(-1, None),)].expand(x.shape) if way == "expanded" else x
 
 
 def filters(lib, image, *size):
@@ -218,4 +234,4 @@ def mapped(lib, function, dims, x, y):
     return torch.stack([function(*pair) for pair in zip(x.unbind(dims[0]), others, strict=True)])
 
 
-HELPERS = {x.__name__: x for x in (filters, invertible, drawn, dense, mapped)}
+HELPERS = {x.__name__: x for x in (strided, filters, invertible, drawn, dense, mapped)}

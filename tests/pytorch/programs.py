@@ -88,13 +88,12 @@ def _namespace(lib, arrays):
 
 
 class _Writer:
-    def __init__(self, seed, sizes, is_extended):
+    def __init__(self, seed, sizes):
         self.rng, self.data = random.Random(seed), np.random.default_rng(seed)
         self.sizes = [self.rng.choice([1, 2, 3, 4, 4, 5, 6]) for _ in range(2)]
         self.sizes.append(self.rng.choice([2, 3, 8, 12, 17, 36, 70]))
         self.sizes, self.is_resized = list(sizes or self.sizes), sizes is not None
         self.names, self.blocks, self.lines = _namespace(torch, []), {}, []
-        self.is_extended = is_extended
         self.arrays, self.bases, self.leaves, self.used = [], [], [], set()
 
     def attempt(self, line, *sources, block=None, rough=False):
@@ -112,7 +111,7 @@ class _Writer:
             self.blocks[name] = block or Block(rough)
         if block:
             block.rough |= rough
-        elif self.is_extended and name in self.names and re.search("max|min|clamp", line):
+        elif name in self.names and re.search("max|min|clamp", line):
             # Either zero may be the greater, and a later op could show which was.
             self.blocks[name].noise = any(_has_negative_zero(self.names[x]) for x in sources)
         if any(self.names[x].requires_grad for x in sources):
@@ -407,27 +406,25 @@ def _sums_exactly(x):
 
 _WEIGHTS = {
     "view": 5, "arithmetic": 8, "smooth": 3, "jump": 4, "reduction": 4, "product": 2, "lookup": 1,
-    "fresh": 1, "mutation": 5, "gradient": 2, "reading": 0.2, "any_op": 14,
+    "fresh": 1, "mutation": 5, "gradient": 2, "reading": 0.2, "any_op": 18,
+    "mapped": 6, "complex": 2, "complex_op": 4,
 }  # fmt: skip
-_MORE_WEIGHTS = {"mapped": 12, "complex": 5, "complex_op": 8}
 
 
-def random_program(seed, sizes=None, without=(), extended=False):
+def random_program(seed, sizes=None, without=()):
     """Given three `sizes`, it is as nearly the same program at any of them as PyTorch accepts.
 
-    It has no steps of the kinds that `without` names. If `extended`, it also has `vmap` and
-    complex numbers.
+    It has no steps of the kinds that `without` names.
     """
-    writer, weights = _Writer(seed, sizes, extended), _WEIGHTS | (_MORE_WEIGHTS if extended else {})
+    writer = _Writer(seed, sizes)
     for _ in range(writer.rng.randint(1, 3)):
         writer.add_inputs()
     inputs, setup = list(writer.blocks), len(writer.lines)
     length = writer.rng.randint(4, 12 if sizes else 28)
-    for step, kind in enumerate(writer.rng.choices(list(weights), weights.values(), k=length)):
+    for step, kind in enumerate(writer.rng.choices(list(_WEIGHTS), _WEIGHTS.values(), k=length)):
         if sizes:
-            writer.rng.seed(
-                f"{seed} {step}"
-            )  # A choice that depends on a size changes no later one.
+            # So a choice that depends on a size changes no later one.
+            writer.rng.seed(f"{seed} {step}")
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             try:

@@ -105,7 +105,7 @@ def _assert_agree(program, actual, expected):
 
 def check(seed, unseen):
     """Returns how many of the unseen sizes the function takes."""
-    program = random_program(seed, SIZES, UNEXPORTED, extended=SOAK)
+    program = random_program(seed, SIZES, UNEXPORTED)
     if NEED_VALUES.search(str(program)):
         return 0
     # A program cannot return complex tensors.
@@ -141,7 +141,7 @@ def check_programs(first, runs, unseen, context):
             with context():
                 runs -= check(seed, unseen)
         except Exception as error:
-            error.add_note(f"seed {seed}\n{random_program(seed, SIZES, UNEXPORTED, SOAK)}")
+            error.add_note(f"seed {seed}\n{random_program(seed, SIZES, UNEXPORTED)}")
             raise
         if runs <= 0:
             return

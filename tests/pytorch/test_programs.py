@@ -24,8 +24,7 @@ from tests.support import FULL, MACHINES, SEED, SOAK
 
 # How many programs each test has at a seed: in the standard tier, the full tier and the soak. Last
 # comes the number of those from which the first two take a sample.
-INTERPRETED, COMPILED = (150, 1_000, 0, 100_000), (10, 60, 0, 3_000)
-INTERPRETED_EXTENDED, COMPILED_EXTENDED = (50, 1_000, 100_000, 2_000), (10, 40, 2_000, 40)
+INTERPRETED, COMPILED = (200, 2_000, 100_000, 20_000), (20, 100, 2_000, 500)
 RESIZED, RESIZED_COMPILED = (10, 60, 500, 60), (1, 12, 20, 40)
 
 
@@ -41,15 +40,6 @@ def batches(counts, size):
         start = random.Random(SEED).randrange(known)
         seeds = [(start + k) % known for k in range(full if FULL else standard)]
     return [seeds[k : k + size] for k in range(0, len(seeds), size)]
-
-
-def cases(plain, extended, size):
-    kinds = {False: plain, True: extended}
-    return [
-        pytest.param(seeds, kind, id=f"{seeds[0]}{'-extended' * kind}")
-        for kind, counts in kinds.items()
-        for seeds in batches(counts, size)
-    ]
 
 
 def _described(tensors):
@@ -77,8 +67,8 @@ def assert_agree(program, actual, expected):
             np.testing.assert_array_equal(ours, theirs, message)
 
 
-def check(seed, wrapper, eagerly_too=True, sizes=None, extended=False):
-    program = random_program(seed, sizes, extended=extended)
+def check(seed, wrapper, eagerly_too=True, sizes=None):
+    program = random_program(seed, sizes)
     try:
         fused, eager = program.run(flow, wrapper), eagerly_too and program.run(flow)
     except Exception as error:
@@ -114,17 +104,17 @@ def test_pytorch_accepts_the_forms():
 
 
 @pytest.mark.mostly_interpreted(period=None)
-@pytest.mark.parametrize(("seeds", "extended"), cases(INTERPRETED, INTERPRETED_EXTENDED, 50))
-def test_in_the_interpreter(seeds, extended):
+@pytest.mark.parametrize("seeds", batches(INTERPRETED, 50), ids=lambda x: x[0])
+def test_in_the_interpreter(seeds):
     for seed in seeds:
-        check(seed, interpreted, eagerly_too=seed % 10 == 0, extended=extended)
+        check(seed, interpreted, eagerly_too=seed % 10 == 0)
 
 
-@pytest.mark.parametrize(("seeds", "extended"), cases(COMPILED, COMPILED_EXTENDED, 10))
-def test_as_machine_code(seeds, extended, on_machine):
+@pytest.mark.parametrize("seeds", batches(COMPILED, 10), ids=lambda x: x[0])
+def test_as_machine_code(seeds, on_machine):
     on_machine(list(MACHINES)[seeds[0] // 10 % len(MACHINES)])
     for seed in seeds:
-        check(seed, flow.compile, extended=extended)
+        check(seed, flow.compile)
 
 
 # The schedules and fusion change course at these lengths.
@@ -148,7 +138,7 @@ def test_a_sequence_of_shapes_in_the_interpreter(seeds):
     mode = LoggingMode()
     for seed in seeds:
         for sizes in shapes(seed, THRESHOLDS[:6], 2):
-            run = partial(check, seed, eagerly_too=False, sizes=sizes, extended=SOAK)
+            run = partial(check, seed, eagerly_too=False, sizes=sizes)
             run(partial(interpreted, log=mode.log))
             with dispatch_mode(mode):
                 run(lambda function: function)
@@ -161,4 +151,4 @@ def test_a_sequence_of_shapes_in_the_interpreter(seeds):
 @pytest.mark.parametrize("seed", [seed for (seed,) in batches(RESIZED_COMPILED, 1)])
 def test_a_sequence_of_shapes_as_machine_code(seed):
     for sizes in shapes(seed, THRESHOLDS, len(THRESHOLDS) if FULL else 4):
-        check(seed, flow.compile, sizes=sizes, extended=SOAK)
+        check(seed, flow.compile, sizes=sizes)
