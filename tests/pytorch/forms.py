@@ -167,9 +167,10 @@ def blanks(rng, x, shape):
     d = rng.randrange(len(shape))
     counted = f"lib.arange({x}.numel()).view({x}.shape)"
 
-    def strided(text, rank=len(shape), may_repeat=True):
+    def strided(text, is_flat=False, may_repeat=True):
         ways = ["dense"] * 3 + ["permuted", "stepped"] + ["expanded"] * 2 * may_repeat
-        return f"strided(lib, {text}, {rng.choice(ways)!r}, {rng.randrange(rank)})"
+        way, dim = rng.choice(ways), rng.randrange(1 if is_flat else len(shape))
+        return f"strided(lib, {text}, {way!r}, {dim})"
 
     some = [rng.randrange(shape[d]) for _ in range(rng.choice([1, 2, 3, 4, 20]))]
     return {
@@ -177,8 +178,8 @@ def blanks(rng, x, shape):
         "d": d,
         "k": rng.randrange(2),
         # Positions along `d`: a few, each once, and both again in the shape of `x`.
-        "some": strided(f"lib.tensor({some})", 1),
-        "all": strided(f"lib.tensor({rng.sample(range(shape[d]), shape[d])})", 1, False),
+        "some": strided(f"lib.tensor({some})", True),
+        "all": strided(f"lib.tensor({rng.sample(range(shape[d]), shape[d])})", True, False),
         "at": strided(f"{counted} * 5 // 3 % {x}.shape[{d}]"),
         "order": strided(f"({counted} * 7 % 11).argsort(dim={d}, stable=True)", may_repeat=False),
         "mask": strided(f"{counted} % 3 != 1"),
