@@ -12,8 +12,8 @@ from flowjit.export.compiled import Constants
 from tests.interpreted import Interpreter
 
 
-def _compute(self, work):
-    given = [self.tensors[x.name] for x in work.case.module.parameters]
+def _compute(self, work, names):
+    given = [self.tensors[name] for name in names]
     made = Interpreter(takes_all=True).run(work, (*given, None))
     return made if isinstance(made, tuple) else [made]
 

@@ -24,7 +24,7 @@ from flowjit.ir.fusion.limits import CPU_LIMITS, GPU_LIMITS
 from flowjit.ir.kernel import Program
 from flowjit.ir.module import Module, Variable, View
 from flowjit.ir.module_printer import print_module
-from flowjit.ir.passes.fold_constants import fold_constants, outline_constants
+from flowjit.ir.passes.fold_constants import Policy, fold_constants, outline_constants
 from flowjit.ir.passes.harden import harden
 from flowjit.ir.passes.link import Positions, link, report_length
 from flowjit.ir.passes.pack_weights import pack_weights
@@ -196,11 +196,12 @@ class Constants:
     ) -> None:
         """`precompile` is what a miss says to precompile. Any op brings the runtime with it."""
         self.tensors, self.hint, self.device = tensors, PrecompileHint(name, precompile), device
-        self._computed: dict[str, list[str]] = {}  # The names of a module's outputs, by its text.
+        # The names of a module's outputs, by its text and the names of its parameters.
+        self._computed: dict[tuple[str, ...], list[str]] = {}
 
-    def compute(self, work: BoundCase) -> Sequence[Tensor]:
-        given = [placed(self.tensors[x.name], self.device) for x in work.case.module.parameters]
-        made = work.first_plan()(*given, None)
+    def compute(self, work: BoundCase, names: Sequence[str]) -> Sequence[Tensor]:
+        given = [placed(self.tensors[name], self.device) for name in names]
+        made = (work.plan or work.first_plan())(*given, None)
         return made if isinstance(made, tuple) else [made]
 
     def _new_name(self, part: Module) -> str:
@@ -212,17 +213,26 @@ class Constants:
             name, number = f"{stem}{number + 1}", number + 1
         return name
 
-    def evaluate(self, part: Module) -> list[Variable]:
-        """Parameters for the outputs of a module without inputs. Equal modules share them."""
-        if (text := print_module(part, sources=False)) not in self._computed:
+    def fold(self, module: Module, frozen: Collection[Variable], worthwhile: Policy) -> Module:
+        return fold_constants(module, frozen, worthwhile, partial(self._evaluate, {}))
+
+    def _evaluate(self, works: dict[str, BoundCase], part: Module) -> list[Variable]:
+        """Parameters for the outputs of a module without inputs. Equal modules share them.
+
+        Those that differ only in their parameters, as equal layers do, share a plan in `works`.
+        """
+        given = [x.name for x in part.parameters]
+        numbered = {x: replace(x, name=f"p{k}") for k, x in enumerate(part.parameters)}
+        text = print_module(general := m.renamed(part, numbered), sources=False)
+        if text not in works:
+            works[text] = BoundCase(CompiledCase(general, self.hint, device=self.device), {})
+        if (key := (text, *given)) not in self._computed:
             names = []
-            for tensor in self.compute(
-                BoundCase(CompiledCase(part, self.hint, device=self.device), {})
-            ):
+            for tensor in self.compute(works[text], given):
                 names.append(self._new_name(part))
                 self.tensors[names[-1]] = tensor
-            self._computed[text] = names
-        pairs = zip(part.outputs, self._computed[text], strict=True)
+            self._computed[key] = names
+        pairs = zip(part.outputs, self._computed[key], strict=True)
         return [replace(x.base, name=name) for x, name in pairs]
 
 
@@ -243,5 +253,5 @@ def prepared(
     if not target.is_gpu:
         module = pack_weights(module, frozen, partial(panel_width, target=target))
     module = outline_constants(module, frozen)
-    module = fold_constants(module, frozen, _fits_in_memory, constants.evaluate)
+    module = constants.fold(module, frozen, _fits_in_memory)
     return CompiledCase(module, constants.hint, allocates, constants.device)

@@ -13,7 +13,6 @@ from flowjit.export.compiled import Case, Constants
 from flowjit.export.layouts import choose_layouts
 from flowjit.ir import module as m
 from flowjit.ir.module import Variable
-from flowjit.ir.passes.fold_constants import fold_constants
 
 
 def _does_not_grow(result_bytes: int, parameter_bytes: int) -> bool:
@@ -55,7 +54,7 @@ def with_folded_constants(
             module = choose_layouts(module, x.ops, frozen)
         module = fold_batch_norms(module, x.ops, frozen)
         module = m.without_dead_code(module)
-        module = fold_constants(module, frozen, _does_not_grow, constants.evaluate)
+        module = constants.fold(module, frozen, _does_not_grow)
         cases.append(Case(module, x.result))
     used = {x.name: constants.tensors[x.name] for case in cases for x in case.module.parameters}
     # The model may be trained further, which the folded constants would not follow.

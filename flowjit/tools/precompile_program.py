@@ -43,7 +43,7 @@ class FakeConstants(Constants):
         super().__init__(dict(program.tensors), program.interface.name)
         self.works: list[BoundCase] = []
 
-    def compute(self, work: BoundCase) -> Sequence[Tensor]:
+    def compute(self, work: BoundCase, names: Sequence[str]) -> Sequence[Tensor]:
         self.works.append(work)
         return list(map(fake_leaf, work.outputs))
 
