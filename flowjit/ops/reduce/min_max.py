@@ -166,6 +166,8 @@ def _define_cumulative(which: str, input: Value, dim: int) -> Value:
         pairs = build.cast(keys, I64), build.map_(Expr.__neg__, own)
         found = build.scan(combiners.arg_min_max(I64, "max"), dim, *pairs, pick=1)
         return replace(found, finish=-found.finish)  # type: ignore[attr-defined,call-arg]
+    if dim == len(input.shape) - 1 and input.dtype.is_floating_point:
+        keys = build.materialize(keys)  # A scan along a row would compute them one at a time.
     # With the key and the index packed in one int64, each step depends on one instruction.
     packed = build.map_(lambda key, i: (cast(key, I64) << 32) | i, keys, own)
     found = build.scan(combiners.min_max(I64, "max"), dim, packed)
