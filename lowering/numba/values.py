@@ -128,6 +128,8 @@ class Code:
         return self.b.fpext(half, llvm_type(F32, lanes))
 
     def float_to_half(self, value: LLVMValue, lanes: int) -> LLVMValue:
+        # Otherwise LLVM may narrow what computes the value, and call a helper for a float64 in it.
+        value = self.llvm("arithmetic.fence", [value.type], value.type, value)
         half = self.b.fptrunc(value, vector_of(ir.HalfType(), lanes))
         return self.b.bitcast(half, llvm_type(F16, lanes))
 

@@ -242,3 +242,9 @@ def test_a_depthwise_convolution_stays_in_bounds(stride, machine):
         found = convolve()
     windows = np.lib.stride_tricks.sliding_window_view(x.numpy(), (2, 3), (2, 3))
     np.testing.assert_array_equal(found, windows[:, :, ::stride, ::stride].sum((4, 5)) + 1)
+
+
+def test_a_number_gives_its_sign_to_a_float16():
+    """LLVM would round the number from float64 to float16, with a helper that may be missing."""
+    rounded = flow.compile(lambda x: x - flow.full_like(x, -2.75).round())
+    assert rounded(flow.arange(20).half()).tolist() == list(range(3, 23))
