@@ -93,7 +93,7 @@ class _Machine:
                         self.scratch_bytes += -(-array.nbytes // 64) * 64
                 case loops.For():
                     for step in range(*(int(self.value(x)) for x in (s.start, s.stop, s.step))):
-                        self.variables[s.variable] = step
+                        self.variables[s.variable] = np.int64(step)
                         self.run(s.body)
                 case loops.If():
                     self.run(s.then if self.value(s.condition) else s.otherwise)
@@ -143,7 +143,7 @@ def run_routine(kernel: RoutineKernel, arrays: Sequence[Array]) -> bool:
             x.buffer: Pointer(array if x.shared else array[element * length :][:length])
             for x, array, length in zip(routine.arrays, arrays, kernel.lengths, strict=True)
         }
-        sizes = dict(zip(routine.sizes, kernel.sizes, strict=True))
+        sizes = dict(zip(routine.sizes, map(np.int64, kernel.sizes), strict=True))
         if not _Machine(buffers, sizes).succeeds(routine.body):
             return False
     return True

@@ -1,5 +1,6 @@
 """Evaluates scalar expressions over NumPy arrays."""
 
+import operator
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
@@ -20,37 +21,38 @@ def _mul_high(left: Array, right: Array) -> Array:
 
 
 def _fma(left: Array, right: Array, addend: Array) -> Array:
-    wide = np.float64 if np.result_type(left, right, addend) == np.float32 else np.longdouble
-    exact = np.asarray(left, wide) * np.asarray(right, wide) + np.asarray(addend, wide)
-    return exact.astype(np.result_type(left, right, addend))
+    """The caller rounds the result."""
+    wide = np.float64 if left.dtype == np.float32 else np.longdouble
+    return wide(left) * wide(right) + wide(addend)
 
 
-_SAME_IN_NUMPY = "add abs sqrt floor trunc copysign exp log tanh sin cos tan".split()
+def _select(condition: Array, left: Array, right: Array) -> Array:
+    if type(condition) is np.bool_ and type(left) is type(right) is not np.ndarray:
+        return left if condition else right
+    return np.where(condition, left, right)
+
+
+# On NumPy's scalars, which routines mostly have, an operator is ten times as fast as its ufunc.
+_OPERATORS = "add sub mul neg xor eq ne lt le".split()
+_SAME_IN_NUMPY = "abs sqrt floor trunc copysign exp log tanh sin cos tan".split()
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in _SAME_IN_NUMPY},
-    "sub": np.subtract,
-    "mul": np.multiply,
+    **{name: getattr(operator, name) for name in _OPERATORS},
     "mul_high": _mul_high,
-    "neg": np.negative,
-    "div": np.divide,
+    "div": operator.truediv,
     "quot": lambda left, right: (left - np.fmod(left, right)) // right,
     "rem": np.fmod,
     # Given 0.0 and -0.0, the machine code returns the left operand.
-    "min": lambda left, right: np.where(left == right, left, np.minimum(left, right)),
-    "max": lambda left, right: np.where(left == right, left, np.maximum(left, right)),
+    "min": lambda left, right: _select(left == right, left, np.minimum(left, right)),
+    "max": lambda left, right: _select(left == right, left, np.maximum(left, right)),
     "fma": _fma,
     "pow": np.power,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "not": np.invert,
-    "shl": np.left_shift,
-    "shr": np.right_shift,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "select": np.where,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+    "select": _select,
     "count_true": np.count_nonzero,
     "compress": lambda vector, mask: vector[np.argsort(~mask, kind="stable")],
 }
@@ -74,11 +76,12 @@ def _operation(expr: Expr) -> Callable[..., Array] | None:
     """What computes `expr` from its operands, or None for a leaf that is not a constant."""
     match expr.op:
         case "const":
-            return partial(np.asarray, expr.attr)
+            value = np.asarray(expr.attr).astype(to_numpy(expr.dtype))[()]
+            return lambda: value
         case "cast":
             return partial(cast, dtype=expr.dtype)
         case "bitcast":
-            return lambda value: value.view(to_numpy(expr.dtype))
+            return lambda value: np.asarray(value).view(to_numpy(expr.dtype))
         case "splat":
             return partial(np.full, expr.lanes)
         case "ramp":
@@ -102,7 +105,8 @@ def values_of(roots: tuple[Expr, ...], leaf: Callable[..., Array]) -> dict[Expr,
     for expr, operation, dtype in _steps(roots):
         args = map(values.__getitem__, expr.args)
         value = leaf(expr, *args) if operation is None else operation(*args)
-        values[expr] = np.asarray(value).astype(dtype, copy=False)
+        is_typed = type(value) is dtype.type
+        values[expr] = value if is_typed else np.asarray(value).astype(dtype, copy=False)[()]
     return values
 
 
@@ -111,7 +115,7 @@ def evaluate(roots: Iterable[Expr], leaf: Callable[..., Array]) -> list[Array]:
     roots = tuple(roots)
     with np.errstate(all="ignore"):
         values = values_of(roots, leaf)
-    return [values[root] for root in roots]
+    return [np.asarray(values[root]) for root in roots]
 
 
 def call(roots: Iterable[Expr], args: list[Array]) -> list[Array]:

@@ -8,6 +8,7 @@ import random
 import re
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -69,10 +70,14 @@ class Program:
         head = f"def function({', '.join(self.inputs)}):"
         return "\n".join([*self.setup, head, *(f"    {line}" for line in body)])
 
+    @cached_property
+    def _code(self):
+        return compile(str(self), "<program>", "exec")
+
     def defined(self, lib):
         """Its function and its inputs, by name."""
         names = _namespace(lib, self.arrays)
-        exec(str(self), names)
+        exec(self._code, names)
         return names
 
     def run(self, lib, wrapper=lambda function: function):
