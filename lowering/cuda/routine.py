@@ -39,7 +39,8 @@ class _RoutineBuilder(LoopBuilder):
     def function(self, *extra: Buffer) -> Function:
         sizes = (*self._sizes, *self.routine.sizes)
         buffers = tuple(array.buffer for array in self.routine.arrays)
-        return Function(buffers + extra, (), self.finish(), sizes, THREADS, 2)
+        # A routine from a file has bounds checks, which NVVM could drop if no index overflowed.
+        return Function(buffers + extra, (), self.finish(), sizes, THREADS, 2, wraps=True)
 
     def distribute(self, block: Block) -> Block:
         """All threads run the scalar statements together, and share out the "vector" loops."""
