@@ -14,7 +14,6 @@ from tests.pytorch.test_programs import assert_agree, batches
 from tests.support import SEED, some
 
 pytestmark = pytest.mark.mostly_interpreted(period=None)
-COMPLEX_STEPS = "complex", "complex_op"
 PROGRAMS = 400  # Each seed samples these, all of which the full tier runs.
 
 
@@ -44,7 +43,7 @@ def capture(program):
 
 @pytest.mark.parametrize("seeds", batches((10, PROGRAMS, 0, PROGRAMS), 5), ids=lambda x: x[0])
 def test_random_programs(seeds):
-    programs = {seed: random_program(seed, without=COMPLEX_STEPS) for seed in seeds}
+    programs = {seed: random_program(seed) for seed in seeds}
     captured = {seed: capture(x) for seed, x in programs.items()}
     runs = {seed: run for seed, (run, _) in captured.items()}
     for seed in [seed for seed, run in runs.items() if "func.call @library." in run.text]:
@@ -52,6 +51,7 @@ def test_random_programs(seeds):
     for seed, found in mlir.execute(runs).items():
         assert not isinstance(found, mlir.Failure), f"{found} in\n{programs[seed]}"
         ours, expected = ([flow.tensor(x) for x in side] for side in (found, captured[seed][1]))
+        expected = [flow.view_as_real(x) if x.is_complex() else x for x in expected]
         assert_agree(programs[seed], ours, expected)
 
 
