@@ -68,13 +68,18 @@ def _from_reals(grad: Tensor, at: ViewGeometry) -> Tensor:
     return pairs_as_complex(grad) if at.in_pairs else grad
 
 
+def _zeros_from(grad: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Under `create_graph` they stay in the graph, so an empty batch has a second derivative."""
+    return grad.flatten()[:0].sum().expand(shape) if grad.requires_grad else zeros(grad, shape)
+
+
 def as_strided_backward(grad: Tensor, outer: ViewGeometry, inner: ViewGeometry) -> Tensor:
     """The gradient of the tensor at `outer`, given the gradient of its view at `inner`."""
     if outer.in_pairs or inner.in_pairs:
         grad, inner = _as_reals(grad, inner)
         return _from_reals(as_strided_backward(grad, outer._replace(in_pairs=False), inner), outer)
     if not prod(inner.shape) or not prod(outer.shape):
-        return zeros(grad, outer.shape)
+        return _zeros_from(grad, outer.shape)
     repeated = [d for d, n in enumerate(inner.shape) if n > 1 and not inner.strides[d]]
     if repeated:
         grad = grad.sum(repeated, keepdim=True)
@@ -99,7 +104,7 @@ def copy_slices_backward(
         old, new = copy_slices_backward(*_as_reals(grad, outer), inner._replace(in_pairs=False))
         return _from_reals(old, outer), _from_reals(new, inner)
     if not prod(inner.shape):
-        return grad, zeros(grad, inner.shape)
+        return grad, _zeros_from(grad, inner.shape)
     span = _covering(inner, outer)
     flat = _scatter_add(grad, span, outer)
     inside = _view(flat, span, inner).clone()

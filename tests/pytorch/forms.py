@@ -198,6 +198,8 @@ def strided(lib, x, way, dim):
 
 
 def filters(lib, image, *size):
+    if not image.shape[1]:
+        raise ValueError("PyTorch would give no channels, whatever the filters")
     shape = (3, image.shape[1], *size)
     return (lib.arange(prod(shape)) % 5 - 2).view(shape).to(image.dtype) / 4
 
@@ -205,8 +207,8 @@ def filters(lib, image, *size):
 def invertible(lib, x):
     """Each row has one element far larger than the rest, so both libraries pick the same pivots."""
     rows, order = x.size(-2), x.size(-1)
-    if order > 17:
-        raise ValueError("too slow in the interpreter")
+    if order > 17 or not rows:
+        raise ValueError("it would be too slow in the interpreter, or all NaN")
     rest = x.tanh().mT @ x.tanh().flip(-1) / (4 * rows * order)
     return (rest + lib.eye(order, dtype=x.dtype)).flip(-2)
 

@@ -438,7 +438,7 @@ def random_program(seed, sizes=None, without=()):
             except IndexError:
                 continue  # No tensor suits it.
             except (ValueError, ZeroDivisionError):
-                if 0 not in writer.sizes:  # An empty dimension has no position to pick.
+                if not sizes:  # An empty dimension has no position to pick.
                     raise
     names = [name for name, block in writer.blocks.items() if not block.noise]
     results = [x for x in names[:-1] if writer.rng.random() < 0.2] + names[-1:]

@@ -61,3 +61,16 @@ def test_grad_is_contiguous_if_its_input_is(create_graph):
     loss = (x.T.contiguous() ** 2).sum()
     (found,) = flow.autograd.grad(loss, x, create_graph=create_graph)
     assert found.view(-1).tolist() == [0, 2, 4, 6, 8, 10] and found.requires_grad == create_graph
+
+
+def _written(x):
+    y = flow.ones(2, 3)
+    y[:0] = x * x
+    return y
+
+
+@pytest.mark.parametrize("function", [lambda x: x.T, _written])
+def test_an_empty_batch_has_a_second_derivative(function):
+    x = flow.ones(0, 3, requires_grad=True)
+    (grad,) = flow.autograd.grad(function(x).square().sum(), x, create_graph=True)
+    assert flow.autograd.grad(grad.sum(), x)[0].shape == (0, 3)
