@@ -4,7 +4,7 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from flowjit.ir import loops
-from flowjit.ir.scalar import Expr
+from flowjit.ir.scalar import Expr, index, is_const
 
 
 def varying(block: loops.Block, seeds: set[Expr], loads_vary: bool) -> set[Expr]:
@@ -30,9 +30,21 @@ def depends_on(expr: Expr, variables: Collection[Expr]) -> bool:
     return any(map(variables.__contains__, variables_in(expr)))
 
 
-def is_dense(at: Expr, counter: Expr, changing: Collection[Expr]) -> bool:
-    """Whether the address `at` grows by one with `counter`, which is among `changing`."""
+def stride_of(at: Expr, counter: Expr, changing: Collection[Expr]) -> Expr | None:
+    """How much the address `at` grows with `counter`, which is among `changing`, if evenly."""
+    if at is counter:
+        return index(1)
     moving = [x for x in at.args if depends_on(x, changing)]
-    return at is counter or (
-        at.op == "add" and len(moving) == 1 and is_dense(moving[0], counter, changing)
-    )
+    if at.op not in ("add", "sub", "mul") or len(moving) != 1:
+        return None
+    stride, (left, right) = stride_of(moving[0], counter, changing), at.args
+    if stride is None:
+        return None
+    if at.op == "mul":
+        return stride * (right if left is moving[0] else left)
+    return stride * -1 if at.op == "sub" and right is moving[0] else stride
+
+
+def is_dense(at: Expr, counter: Expr, changing: Collection[Expr]) -> bool:
+    stride = stride_of(at, counter, changing)
+    return stride is not None and is_const(stride, 1)

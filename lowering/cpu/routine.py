@@ -49,12 +49,12 @@ class PerMatrix:
     def lower(self, routine: Routine, target: Target) -> Function:
         b = _RoutineBuilder(routine)
         lengths = [b.load(SIZES, 2 + k, name="length") for k in range(len(routine.arrays))]
-        body = vectorize.along_loops(routine.computation, _lanes(routine, target))
         b.emit(*routine.allocations)
         with b.elements(1) as element:
             arrays = zip(routine.arrays, lengths, strict=True)
             starts = {array.buffer: b.let(element * length, "start") for array, length in arrays}
-            b.emit(*loops.shifted(body, starts))
+            body = loops.shifted(routine.computation, starts)
+            b.emit(*vectorize.along_loops(body, _lanes(routine, target)))
         return b.function()
 
 

@@ -3,10 +3,13 @@
 from dataclasses import replace
 
 from flowjit.ir import loops, scalar
-from flowjit.ir.lanes import is_dense, varying
+from flowjit.ir.lanes import depends_on, is_dense, stride_of, varying
 from flowjit.ir.loop_builder import round_down
 from flowjit.ir.loops import Block, Statement, relocated
 from flowjit.ir.scalar import Expr, IRError, index, splat
+
+# A load at one of these strides is a shuffle of whole vectors.
+_STRIDES = {index(1), index(-1), index(2)}
 
 
 class _Vectorizer:
@@ -66,11 +69,20 @@ class _AlongLoop(_Vectorizer):
             is_control = isinstance(s, loops.For | loops.If)
             if is_control and any(self.expr(x).lanes > 1 for x in loops.expressions(s)):
                 return False
+            if isinstance(s, loops.Store) and not is_dense(s.index, self.counter, self.vectors):
+                return False
             varies = isinstance(s, loops.Load) and s.variable in self.vectors
-            moves = varies or isinstance(s, loops.Store)
-            if moves and not is_dense(vars(s)["index"], self.counter, self.vectors):
+            if varies and stride_of(vars(s)["index"], self.counter, self.vectors) not in _STRIDES:
                 return False
         return not any(isinstance(s, loops.Combine) for s in block)
+
+    def statement(self, s: Statement) -> Statement:
+        if (
+            isinstance(s, loops.Load)
+            and (stride := stride_of(s.index, self.counter, self.vectors)) is not None
+        ):
+            s = replace(s, stride=stride)
+        return super().statement(s)
 
 
 def _scalarized(s: Statement) -> Block:
@@ -81,11 +93,49 @@ def _scalarized(s: Statement) -> Block:
     return (*map(loops.Assign, copies, merged), *map(loops.Assign, s.variables, copies))
 
 
+def _in_tiles(outer: loops.For, lanes: int) -> Block:
+    """Two "vector" loops that copy rows to columns, as transposes of tiles. Otherwise nothing."""
+    match outer.body:
+        case (
+            loops.For(kind="vector", body=(loops.Load() as load, loops.Store() as store)) as inner,
+        ):
+            row, column = outer.variable, inner.variable
+        case _:
+            return ()
+    source_pitch = stride_of(load.index, row, {row})
+    target_pitch = stride_of(store.index, column, {column, load.variable})
+    is_transpose = is_dense(load.index, column, {column}) and is_dense(store.index, row, {row})
+    is_rectangle = not any(depends_on(x, {row}) for x in loops.expressions(inner))
+    # A tile of narrow elements would not fill its vectors.
+    is_copy = store.value is load.variable and load.buffer.dtype.itemsize >= 4
+    if (
+        source_pitch is None
+        or target_pitch is None
+        or not (is_transpose and is_rectangle and is_copy)
+    ):
+        return ()
+    side = index(lanes)
+    target, source = (store.buffer, store.index), (load.buffer, load.index)
+    tile = loops.Transpose(*target, target_pitch, *source, source_pitch, lanes, side, side)
+    rows, columns = (x.start + round_down(x.stop - x.start, lanes) for x in (outer, inner))
+    tiles = loops.For(column, inner.start, columns, side, "serial", (tile,))
+
+    def edge(first_row: Expr, last_row: Expr, first_column: Expr) -> loops.For:
+        along = replace(inner, start=first_column, kind="serial")
+        return replace(outer, start=first_row, stop=last_row, kind="serial", body=(along,))
+
+    whole = loops.For(row, outer.start, rows, side, "serial", (tiles,))
+    return whole, edge(outer.start, rows, columns), edge(rows, outer.stop, inner.start)
+
+
 def along_loops(block: Block, lanes: int) -> Block:
     """Replaces each "vector" loop by one over whole vectors and a masked tail loop."""
     result: list[Statement] = []
     for s in block:
         if isinstance(s, loops.For) and s.kind == "vector":
+            if tiled := _in_tiles(s, lanes):
+                result += tiled
+                continue
             if not _AlongLoop(s, lanes, None).can_vectorize(s.body):
                 serial = tuple(part for x in s.body for part in _scalarized(x))
                 result.append(replace(s, kind="serial", body=serial))

@@ -13,7 +13,7 @@ from flowjit.ir.verify_routine import verify_routine
 from flowjit.ops.fft.kernels import lengths, tables
 from flowjit.ops.fft.kernels.transform import Transform, transform
 from tests.interpreted import Interpreter
-from tests.support import seeded
+from tests.support import MACHINES, seeded, some
 
 pytestmark = pytest.mark.mostly_interpreted
 
@@ -77,6 +77,21 @@ def test_a_row_does_not_depend_on_the_others(n):
     assert np.isnan(spectra).any(1).nonzero()[0].tolist() == [3]
     for row in (0, 4, 36):
         assert np.array_equal(spectra[row], flow.fft.rfft(x[row]).numpy())
+
+
+@pytest.mark.parametrize("machine", some(list(MACHINES), 2))
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-5), (np.float64, 1e-13)])
+def test_rows_are_copied_in_whole_tiles_and_edges(dtype, tolerance, machine, on_machine):
+    on_machine(machine)
+    for n in (16, 45, 50, 3375, 6000):
+        x = seeded(n).standard_normal((19, n)).astype(dtype)
+        spectra = np.fft.rfft(x.astype(np.float64), norm="ortho")
+        ours = flow.fft.rfft(flow.tensor(x), norm="ortho")
+        np.testing.assert_allclose(ours.numpy(), spectra, atol=tolerance)
+        np.testing.assert_allclose(flow.fft.irfft(ours, n, norm="ortho").numpy(), x, atol=tolerance)
+        np.testing.assert_allclose(
+            flow.fft.ifft(ours).numpy(), np.fft.ifft(spectra), atol=tolerance
+        )
 
 
 def test_an_empty_batch():

@@ -16,15 +16,13 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from flowjit.ir.dtypes import F64, I64, DType
-from flowjit.ir.loop_builder import RoutineBuilder, Size, round_down
+from flowjit.ir.loop_builder import RoutineBuilder, Size, Tile, round_down
 from flowjit.ir.loops import Buffer
 from flowjit.ir.scalar import Expr, apply, cast, const, eq, index, is_const, minimum, ne, select
 from flowjit.ops.fft.kernels.butterflies import Complex, butterfly
 
 # In the order of their passes. The first has the shortest vector loops, so it should be large.
 RADICES = 8, 7, 5, 4, 3, 2
-# The numbers that are copied from one row at a time. Their places in scratch stay in L1.
-_TILE = 32
 _UNROLL = 4  # For the loops that copy scalars, which LLVM is told not to unroll.
 # How a batch element gets its parallelism: from several rows, from the columns of one row, or from
 # a GPU's threads, which can share out any pass.
@@ -111,9 +109,6 @@ class _Transform:
         """From a table with `count` real parts and then the imaginary ones, which suits vectors."""
         return Complex(self.b.load(table, start + k), self.b.load(table, start + count + k))
 
-    def copy(self, target: Expr, source: Expr) -> None:
-        self.write(target, index(0), self.read(source, index(0)))
-
     @contextmanager
     def grid(self, count: Size, lanes: Size) -> Iterator[tuple[Expr, Expr]]:
         """Independent iterations. A CPU vectorises the lanes, and a GPU shares out all of them."""
@@ -138,25 +133,44 @@ class _Transform:
         with b.loop("k", whole, stop) as k:
             body(k)
 
-    def each_element(self, count: Expr, move: Callable[[Expr, Expr], None]) -> None:
-        """Gives `move` the index in the tensor and in a copy, for `count` elements of each row."""
+    def each_element(
+        self, count: Expr, move: Callable[[Expr, Expr], None], scatters: bool = False
+    ) -> None:
+        """Gives `move` the index in the tensor and in a copy, for `count` elements of each row.
+
+        A group takes this way only if its rows are adjacent, which real ones never are.
+        """
         b, stride = self.b, self.stride
-        if self.strategy == "threads":
+        if self.strategy == "four_step" and scatters:
+            return self.unrolled(0, count, lambda k: move(self.first * count + k, k))
+        if self.strategy != "group":
             with b.loop("k", 0, count, kind="vector") as k:
                 return move(self.first * count + k, k)
-        if self.strategy == "four_step":
-            return self.unrolled(0, count, lambda k: move(self.first * count + k, k))
         within = b.let(apply("rem", self.first, stride), "within")
         origin = b.let((self.first - within) * count + within, "origin")
-        # The innermost loop follows the tensor's memory.
-        with b.when(eq(stride, 1)), b.loop("tile", 0, count, _TILE) as tile:
-            with b.loop("row", 0, self.present) as row:
-                start, stop = b.let(origin + row * count, "start"), minimum(tile + _TILE, count)
-                self.unrolled(tile, stop, lambda k: move(start + k, k * self.pitch + row))
-        with b.otherwise(), b.loop("k", 0, count) as k:
+        with b.loop("k", 0, count) as k:
             self.unrolled(
                 0, self.present, lambda x: move(origin + k * stride + x, k * self.pitch + x)
             )
+
+    def copy_transposed(self, target: Tile, source: Tile, rows: Expr, columns: Expr) -> None:
+        b, (to, to_start, to_pitch), (of, of_start, of_pitch) = self.b, target, source
+        with b.loop("row", 0, rows, kind="vector") as row:
+            with b.loop("column", 0, columns, kind="vector") as column:
+                value = b.load(of, row * of_pitch + of_start + column)
+                b.store(to, column * to_pitch + to_start + row, value)
+
+    def group_tiles(self, tensor: Buffer, count: Expr, is_real: Expr) -> tuple[Tile, Tile, Expr]:
+        """A group's dense rows in a tensor and in the current copy, and the numbers in each."""
+        numbers = self.b.let(select(is_real, count, count * 2), "numbers")
+        pitch = self.b.let(select(is_real, index(self.pitch), self.width), "pitch")
+        own = self.scratch, self.current, pitch
+        return (tensor, self.first * numbers, numbers), own, numbers
+
+    def rescale(self, count: Expr, real: Expr, imag: Expr) -> None:
+        with self.b.when(ne(real, 1.0) | ne(imag, 1.0)), self.grid(count, self.width) as (k, lane):
+            z = self.read(self.at(k), lane)
+            self.write(self.at(k), lane, Complex(z.real * real, z.imag * imag))
 
     def clear(self, start: Size, count: Expr) -> None:
         with self.grid(count, self.width) as (k, lane):
@@ -178,8 +192,14 @@ class _Transform:
         # Absent rows are computed too, and stale values there could be slow subnormals.
         with b.when(has_reals | (self.present < self.width)):
             self.clear(0, count)
-        with b.when(has_reals):
-            self.each_element(count, move_real)
+        if self.strategy == "group":
+            with b.when(eq(self.stride, 1)):
+                tensor, own, numbers = self.group_tiles(self.input, count, has_reals)
+                self.copy_transposed(own, tensor, self.present, numbers)
+                self.rescale(count, self.number(1), sign)
+        else:
+            with b.when(has_reals):
+                self.each_element(count, move_real)
         with b.otherwise():
             self.each_element(count, move_pair)
 
@@ -202,10 +222,17 @@ class _Transform:
             b.store(self.output, i * 2, z.real * scale)
             b.store(self.output, i * 2 + 1, z.imag * signed)
 
-        with b.when(self.real_output & ~self.is_packed):
-            self.each_element(count, move_real)
+        has_reals = b.let(self.real_output & ~self.is_packed, "has_reals")
+        if self.strategy == "group":
+            with b.when(eq(self.stride, 1)):
+                self.rescale(count, scale, signed)
+                tensor, own, numbers = self.group_tiles(self.output, count, has_reals)
+                self.copy_transposed(tensor, own, numbers, self.present)
+        else:
+            with b.when(has_reals):
+                self.each_element(count, move_real)
         with b.otherwise():
-            self.each_element(count, move_pair)
+            self.each_element(count, move_pair, scatters=True)
 
     def make_ends_real(self, in_adjoint: float) -> None:
         """Bin 0 of a real signal, and bin n / 2 if n is even, are their own conjugates."""
@@ -229,10 +256,12 @@ class _Transform:
             return even.plus(odd), even.minus(odd).conjugate()
 
         with self.to_other_copy() as other:
-            if self.strategy == "four_step":  # Vectors only run forwards, so it reverses a copy.
-                self.unrolled(0, count, lambda k: self.copy(other + k, self.at(self.length - k)))
+            if self.strategy == "four_step":  # Vectors are only stored forwards.
                 with self.grid(count, 1) as (k, _):
-                    x, partner = self.read(self.current, k), self.read(other, k)
+                    x, partner = (
+                        self.read(self.current, k),
+                        self.read(self.current, self.length - k),
+                    )
                     self.write(other, k, both(k, x, partner)[0])
                 return
             with self.grid((self.length >> 1) + 1, self.width) as (k, lane):
@@ -326,12 +355,11 @@ class _Transform:
                     self.write(self.current, k, self.read(self.current, k).times(root))
 
     def transpose(self, rows: Expr, columns: Expr) -> None:
-        b = self.b
-        with self.to_other_copy() as other, b.loop("tile", 0, rows, _TILE) as tile:
-            with b.loop("column", 0, columns) as column:
-                target, source = b.let(other + column * rows), b.let(self.current + column)
-                stop = minimum(tile + _TILE, rows)
-                self.unrolled(tile, stop, lambda k: self.copy(target + k, source + k * columns))
+        with self.to_other_copy() as other, self.b.loop("part", 0, 2) as part:
+            to, of = (self.b.let(x + part * self.imag, "start") for x in (other, self.current))
+            self.copy_transposed(
+                (self.scratch, to, rows), (self.scratch, of, columns), rows, columns
+            )
 
     def multiply(self, by: Size, count: Expr, sign: Expr) -> None:
         """By the chirps from entry `by` on, after a conjugation if `sign` is -1."""
