@@ -46,5 +46,6 @@ def stride_of(at: Expr, counter: Expr, changing: Collection[Expr]) -> Expr | Non
 
 
 def is_dense(at: Expr, counter: Expr, changing: Collection[Expr]) -> bool:
+    """Whether the address `at` grows by one with `counter`."""
     stride = stride_of(at, counter, changing)
     return stride is not None and is_const(stride, 1)

@@ -81,7 +81,7 @@ class Prefetch:
 
 @dataclass(frozen=True)
 class Transpose:
-    """Transposes a square tile of side `size`, to or from a task's private memory.
+    """Transposes a square tile of side `size`. A partial one goes to or from private memory.
 
     The pitches are the distances between rows. In global memory only the first `rows` and
     `columns` (at least one of each) are touched; what lies past them is read as zero.

@@ -10,6 +10,7 @@ from flowjit.ir.scalar import Expr, IRError, index, splat
 
 # A load at one of these strides is a shuffle of whole vectors.
 _STRIDES = {index(1), index(-1), index(2)}
+_LARGEST_TILE = 16
 
 
 class _Vectorizer:
@@ -64,7 +65,7 @@ class _AlongLoop(_Vectorizer):
         self.vectors[loop.variable] = loop.variable + scalar.ramp(lanes)
 
     def can_vectorize(self, block: Block) -> bool:
-        """A loop is better left scalar if it diverges, gathers, scatters, or combines."""
+        """A loop is better left scalar if it diverges, combines, or has a stride that is slow."""
         for s in loops.statements(block):
             is_control = isinstance(s, loops.For | loops.If)
             if is_control and any(self.expr(x).lanes > 1 for x in loops.expressions(s)):
@@ -94,30 +95,34 @@ def _scalarized(s: Statement) -> Block:
 
 
 def _in_tiles(outer: loops.For, lanes: int) -> Block:
-    """Two "vector" loops that copy rows to columns, as transposes of tiles. Otherwise nothing."""
+    """Two "vector" loops that copy rows to columns, as transposes of tiles. Empty for any other."""
+    row = outer.variable
     match outer.body:
+        # `check_bounds` guards the inner loop like this.
+        case (loops.If(condition, then, ()),) if not depends_on(condition, {row}):
+            tiled = _in_tiles(replace(outer, body=then), lanes)
+            return (loops.If(condition, tiled),) if tiled else ()
         case (
             loops.For(kind="vector", body=(loops.Load() as load, loops.Store() as store)) as inner,
         ):
-            row, column = outer.variable, inner.variable
+            column = inner.variable
         case _:
             return ()
     source_pitch = stride_of(load.index, row, {row})
     target_pitch = stride_of(store.index, column, {column, load.variable})
+    if source_pitch is None or target_pitch is None or store.value is not load.variable:
+        return ()
     is_transpose = is_dense(load.index, column, {column}) and is_dense(store.index, row, {row})
     is_rectangle = not any(depends_on(x, {row}) for x in loops.expressions(inner))
-    # A tile of narrow elements would not fill its vectors.
-    is_copy = store.value is load.variable and load.buffer.dtype.itemsize >= 4
-    if (
-        source_pitch is None
-        or target_pitch is None
-        or not (is_transpose and is_rectangle and is_copy)
-    ):
+    fits_registers = lanes <= _LARGEST_TILE and load.buffer.dtype.itemsize >= 4
+    if not (is_transpose and is_rectangle and fits_registers):
         return ()
     side = index(lanes)
     target, source = (store.buffer, store.index), (load.buffer, load.index)
     tile = loops.Transpose(*target, target_pitch, *source, source_pitch, lanes, side, side)
-    rows, columns = (x.start + round_down(x.stop - x.start, lanes) for x in (outer, inner))
+    rows, columns = (
+        x.start + round_down(scalar.maximum(x.stop - x.start, 0), lanes) for x in (outer, inner)
+    )
     tiles = loops.For(column, inner.start, columns, side, "serial", (tile,))
 
     def edge(first_row: Expr, last_row: Expr, first_column: Expr) -> loops.For:

@@ -6,8 +6,11 @@ import pytest
 import flowjit as flow
 from flowjit.core.op import Op
 from flowjit.core.vjp import NO_GRADIENT
-from flowjit.ir import build
+from flowjit.ir import build, loops
+from flowjit.ir.dtypes import F32
 from flowjit.ir.loop_builder import RoutineBuilder
+from flowjit.ir.passes.check_bounds import check_bounds
+from flowjit.lowering.cpu.vectorize import along_loops
 from tests.support import MACHINES, seeded
 
 UNWRITTEN = -7
@@ -42,6 +45,11 @@ def negated(b, x, y, rows, columns):
         b.store(y, j * rows + i, -b.load(x, i * columns + j))
 
 
+def from_column_20(b, x, y, rows, columns):
+    with b.loop("i", 0, rows, kind="vector") as i, b.loop("j", 20, columns, kind="vector") as j:
+        b.store(y, j * rows + i, b.load(x, i * columns + j))
+
+
 def backwards(b, x, y, rows, columns):
     with b.loop("i", 0, rows * columns, kind="vector") as i:
         b.store(y, i, b.load(x, rows * columns - 1 - i))
@@ -60,6 +68,7 @@ EXPECTED = {
     transposed: lambda x: np.where(np.arange(len(x)) > 0, x.T, UNWRITTEN),
     upside_down: lambda x: x[::-1, ::-1].T,
     triangle: lambda x: np.where(np.tri(*x.T.shape, dtype=bool), x.T, UNWRITTEN),
+    from_column_20: lambda x: np.where(np.arange(x.shape[1]) >= 20, x, UNWRITTEN).T,
     negated: lambda x: -x.T,
     backwards: lambda x: x.ravel()[::-1],
     odd_places: lambda x: padded(x.ravel()[1::2], x.size),
@@ -97,3 +106,9 @@ def test_whole_vectors_and_edges(move, machine, on_machine):
 )
 def test_the_loops_use_vectors(move, text):
     assert text in flow.dump(op_for(move), flow.empty(2, 35, 37), stage="loops")
+
+
+@pytest.mark.parametrize("move", [transposed, from_column_20])
+def test_bounds_checks_leave_the_tiles(move):
+    lowered = along_loops(check_bounds(routine(F32, move)).computation, 8)
+    assert any(isinstance(s, loops.Transpose) for s in loops.statements(lowered))

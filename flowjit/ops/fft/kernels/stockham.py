@@ -27,6 +27,7 @@ _UNROLL = 4  # For the loops that copy scalars, which LLVM is told not to unroll
 # How a batch element gets its parallelism: from several rows, from the columns of one row, or from
 # a GPU's threads, which can share out any pass.
 Strategy = Literal["group", "four_step", "threads"]
+_Move = Callable[[Expr, Expr], None]  # Takes an element's index in the tensor, and in a copy.
 
 
 def rows_in_group(dtype: DType, strategy: Strategy) -> int:
@@ -133,19 +134,16 @@ class _Transform:
         with b.loop("k", whole, stop) as k:
             body(k)
 
-    def each_element(
-        self, count: Expr, move: Callable[[Expr, Expr], None], scatters: bool = False
-    ) -> None:
-        """Gives `move` the index in the tensor and in a copy, for `count` elements of each row.
-
-        A group takes this way only if its rows are adjacent, which real ones never are.
-        """
-        b, stride = self.b, self.stride
-        if self.strategy == "four_step" and scatters:
+    def each_of_row(self, count: Expr, move: _Move, writes_pairs: bool = False) -> None:
+        """Moves `count` elements of a row that is taken alone."""
+        if writes_pairs and self.strategy == "four_step":  # A CPU has no vector store at stride 2.
             return self.unrolled(0, count, lambda k: move(self.first * count + k, k))
-        if self.strategy != "group":
-            with b.loop("k", 0, count, kind="vector") as k:
-                return move(self.first * count + k, k)
+        with self.b.loop("k", 0, count, kind="vector") as k:
+            move(self.first * count + k, k)
+
+    def each_of_columns(self, count: Expr, move: _Move) -> None:
+        """Moves `count` elements of each of a group's rows, which are columns in the tensor."""
+        b, stride = self.b, self.stride
         within = b.let(apply("rem", self.first, stride), "within")
         origin = b.let((self.first - within) * count + within, "origin")
         with b.loop("k", 0, count) as k:
@@ -168,6 +166,7 @@ class _Transform:
         return (tensor, self.first * numbers, numbers), own, numbers
 
     def rescale(self, count: Expr, real: Expr, imag: Expr) -> None:
+        """Multiplies the two parts by these factors, which a transposing copy cannot do."""
         with self.b.when(ne(real, 1.0) | ne(imag, 1.0)), self.grid(count, self.width) as (k, lane):
             z = self.read(self.at(k), lane)
             self.write(self.at(k), lane, Complex(z.real * real, z.imag * imag))
@@ -197,11 +196,13 @@ class _Transform:
                 tensor, own, numbers = self.group_tiles(self.input, count, has_reals)
                 self.copy_transposed(own, tensor, self.present, numbers)
                 self.rescale(count, self.number(1), sign)
+            with b.otherwise():
+                self.each_of_columns(count, move_pair)
         else:
             with b.when(has_reals):
-                self.each_element(count, move_real)
-        with b.otherwise():
-            self.each_element(count, move_pair)
+                self.each_of_row(count, move_real)
+            with b.otherwise():
+                self.each_of_row(count, move_pair)
 
     def store(self) -> None:
         b, n = self.b, cast(self.n, F64)
@@ -228,11 +229,13 @@ class _Transform:
                 self.rescale(count, scale, signed)
                 tensor, own, numbers = self.group_tiles(self.output, count, has_reals)
                 self.copy_transposed(tensor, own, numbers, self.present)
+            with b.otherwise():
+                self.each_of_columns(count, move_pair)
         else:
             with b.when(has_reals):
-                self.each_element(count, move_real)
-        with b.otherwise():
-            self.each_element(count, move_pair, scatters=True)
+                self.each_of_row(count, move_real)
+            with b.otherwise():
+                self.each_of_row(count, move_pair, writes_pairs=True)
 
     def make_ends_real(self, in_adjoint: float) -> None:
         """Bin 0 of a real signal, and bin n / 2 if n is even, are their own conjugates."""
@@ -256,7 +259,8 @@ class _Transform:
             return even.plus(odd), even.minus(odd).conjugate()
 
         with self.to_other_copy() as other:
-            if self.strategy == "four_step":  # Vectors are only stored forwards.
+            # A vector cannot be stored backwards, so the four-step method computes each bin alone.
+            if self.strategy == "four_step":
                 with self.grid(count, 1) as (k, _):
                     x, partner = (
                         self.read(self.current, k),
