@@ -9,7 +9,15 @@ import numpy as np
 from flowjit.ir.dtypes import DType, to_numpy
 from flowjit.ir.interpreter.graph import affine_values
 from flowjit.ir.interpreter.loops import Pointer, run_routine
-from flowjit.ir.interpreter.scalar import FUNCTIONS, Array, cast, evaluate, reduce, scan
+from flowjit.ir.interpreter.scalar import (
+    FUNCTIONS,
+    Array,
+    after_identity,
+    cast,
+    evaluate,
+    reduce,
+    scan,
+)
 from flowjit.ir.kernel import Kernel, Program, RoutineKernel, ScalarInput, TileLoop
 from flowjit.ir.passes.split_attention import split_attention
 from flowjit.ir.scalar import Expr
@@ -41,7 +49,10 @@ def _run_kernel(kernel: Kernel, buffers: Sequence[Pointer], arguments: Sequence[
     for reduction in body.reductions:
         inputs = evaluated(*reduction.inputs)
         if reduction.scan:
-            states.append(scan(reduction.combiner, inputs, dims[0]) if dims else inputs)
+            combiner = reduction.combiner
+            states.append(
+                scan(combiner, inputs, dims[0]) if dims else after_identity(combiner, inputs)
+            )
             continue
         terms = [inputs[0] * inputs[1]] if reduction.contraction else inputs
         parts = reduce(reduction.combiner, terms, dims)

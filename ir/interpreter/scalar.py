@@ -122,6 +122,12 @@ def call(roots: Iterable[Expr], args: list[Array]) -> list[Array]:
     return evaluate(roots, lambda expr: args[expr.attr])
 
 
+def after_identity(combiner: Combiner, parts: list[Array]) -> list[Array]:
+    """Machine code starts from the identity, which turns a sum of -0.0 into 0.0."""
+    merged = call(combiner.merge, [*call(combiner.identity, []), *parts])
+    return [np.broadcast_to(part, parts[0].shape) for part in merged]
+
+
 def reduce(combiner: Combiner, parts: list[Array], dims: Iterable[int]) -> list[Array]:
     """Combines tuples of elements along `dims`, pairwise."""
     dims = list(dims)
@@ -134,7 +140,7 @@ def reduce(combiner: Combiner, parts: list[Array], dims: Iterable[int]) -> list[
             rows = [np.concatenate(pair) for pair in zip(rows, identity, strict=True)]
         else:
             rows = call(combiner.merge, [row[0::2] for row in rows] + [row[1::2] for row in rows])
-    return [row[0, ...] for row in rows]
+    return [row[0, ...] for row in after_identity(combiner, rows)]
 
 
 def scan(combiner: Combiner, parts: list[Array], dim: int) -> list[Array]:
@@ -144,4 +150,4 @@ def scan(combiner: Combiner, parts: list[Array], dim: int) -> list[Array]:
         later = call(combiner.merge, [row[:-shift] for row in rows] + [row[shift:] for row in rows])
         rows = [np.concatenate([row[:shift], rest]) for row, rest in zip(rows, later, strict=True)]
         shift *= 2
-    return [np.moveaxis(row, 0, dim) for row in rows]
+    return [np.moveaxis(row, 0, dim) for row in after_identity(combiner, rows)]

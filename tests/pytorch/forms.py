@@ -122,8 +122,9 @@ lib.polygamma(1, {x}.abs() + 0.25); lib.hypot({x}, {s}); lib.atan2({x}, {s}.abs(
 lib.xlogy({x}, {s}); lib.special.xlog1py({x}, {s}); lib.pow({x}.abs() + 0.5, {s}.clamp(-3, 3))
 {x}.clamp(-1, 1).prod({d}); {x}.clamp(-1, 1).cumprod({d}); {x}.detach().std({d})
 lib.special.modified_bessel_i0({x} / 4); lib.special.modified_bessel_i1({x} / 4)
-special.modified_bessel_k0; special.modified_bessel_k1; special.scaled_modified_bessel_k0
-special.scaled_modified_bessel_k1; lib.special.spherical_bessel_j0({x}.clamp(-2, 2))
+lib.special.modified_bessel_k0({x} + 0.5); lib.special.modified_bessel_k1({x} + 0.5)
+lib.special.scaled_modified_bessel_k0({x} + 0.5); lib.special.scaled_modified_bessel_k1({x} + 0.5)
+lib.special.spherical_bessel_j0({x}.clamp(-2, 2))
 lib.special.bessel_j0({x}.clamp(-2, 2)); lib.special.bessel_j1({x}.clamp(-2, 2))
 lib.special.bessel_y0({x}.clamp(1.5, 3)); lib.special.bessel_y1({x}.clamp(0.5, 1.5))
 lib.special.airy_ai({x}.clamp(-2, 1)); lib.special.chebyshev_polynomial_t({x}.abs() + 1, 3)
@@ -157,7 +158,8 @@ lib.mul({x}, 0.5 - 2j); lib.div({x}, {s}.real ** 2 + 1 + 1j * {s}.imag); ({x} * 
 lib.matmul({x}, {s}.mH); lib.cat([{x}, {s}], {d}); {x}.roll(1, {d}); {x}.gather({d}, {at})
 lib.where({mask}, {x}, {s}); {x}.masked_fill({mask}, 1j); {x}.index_add({d}, {all}, {s}); tril
 {x}.to(lib.complex128); lib.fft.fft({x}, dim={d}); lib.fft.ifftn({x}); F.pad({x}, (1, 2))
-lib.fft.rfft({x}.imag, dim={d}); lib.fft.irfft({x}, dim={d}); lib.polar({x}.real, {s}.imag / 64)
+lib.fft.rfft({x}.imag, dim={d}); lib.fft.irfft({x}, dim={d})
+lib.polar({x}.real.sigmoid(), {s}.imag / 64)
 """
 COMPLEX = _forms(_COMPLEX, (torch.complex64, torch.complex128), rough=True)
 

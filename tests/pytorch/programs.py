@@ -384,6 +384,9 @@ class _Writer:
         if name := self.attempt(f"NEW = {call}[0].{copy}", x, rough=True):
             # Whether a pole gives an infinity or a NaN depends on the order of the chain's factors.
             self.blocks[name].noise = not self.names[name].isfinite().all()
+            # PyTorch ties the gradients of these ops to their input, even if they are constant.
+            if again and re.search("pool|conv|reflect|nll_loss", "".join(self.lines)):
+                self.blocks[name].noise |= not self.names[name].any()
 
     def reading(self):
         self.attempt(f"{self.pick()}.tolist()")

@@ -10,6 +10,7 @@ from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import I64
 from flowjit.ir.formulas import special
 from flowjit.ir.formulas.basic import copysign, exp, fitted, is_infinite, log
+from flowjit.ir.formulas.exponential import LOG_2
 from flowjit.ir.scalar import Expr, apply, eq, select
 from flowjit.ops.pointwise import bessel_coefficients as tables
 
@@ -49,7 +50,10 @@ def _y(order: int, x: Expr) -> Expr:
 
 def _k(order: int, x: Expr, scaled: bool) -> Expr:
     regular = fitted(x * x, (tables.K0_NEAR, tables.K1_NEAR)[order])
-    singular = log(x * 0.5) * special.bessel_i(order, x, scaled=False)
+    # Halving would round a subnormal, and subtracting log 2 would cancel near 2.
+    is_small = x < 1.0
+    of_half = log(select(is_small, x, x * 0.5))
+    singular = select(is_small, of_half - LOG_2, of_half) * special.bessel_i(order, x, scaled=False)
     near = regular / x + singular if order else regular - singular
     far = fitted(4.0 / x - 1.0, (tables.K0_FAR, tables.K1_FAR)[order]) / apply("sqrt", x)
     near, far = (near * exp(x), far) if scaled else (near, far * exp(-x))

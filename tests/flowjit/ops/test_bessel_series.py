@@ -37,6 +37,16 @@ def test_bessel(name, dtype):
     assert (abs(found - wanted) <= allowed).all()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_least_subnormals(dtype):
+    x = np.finfo(dtype).smallest_subnormal * np.array([1, 3, -1], dtype)
+    limit = np.log(2) - np.euler_gamma - np.log(x[:2].astype(float))
+    for prefix in ("", "scaled_"):
+        k0, k1 = (getattr(flow.special, f"{prefix}modified_bessel_k{n}") for n in (0, 1))
+        np.testing.assert_allclose(k0(flow.tensor(x)), [*limit, np.nan], 4 * np.finfo(dtype).eps)
+        np.testing.assert_array_equal(k1(flow.tensor(x)), [np.inf, np.inf, np.nan])
+
+
 def test_airy_keeps_its_relative_accuracy_as_it_decays():
     x = np.linspace(-2, 60, 200)
     np.testing.assert_allclose(flow.special.airy_ai(flow.tensor(x)), special.airy(x)[0], 2e-13)
