@@ -17,6 +17,7 @@ from tests.pytorch.forms import COMPLEX, FORMS, HELPERS, MAPPABLE, blanks
 
 DTYPES = ["float32"] * 5 + ["float64", "int64", "int32", "int8", "uint8", "float16", "bfloat16"]
 _SMALL = 3000
+_ORDERS = re.compile(r"max|min|clamp|topk|sort|kthvalue|median|mode\(|unique")
 HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -116,7 +117,7 @@ class _Writer:
             self.blocks[name] = block or Block(rough)
         if block:
             block.rough |= rough
-        elif name in self.names and re.search("max|min|clamp", line):
+        elif name in self.names and _ORDERS.search(line):
             # Either zero may be the greater, and a later op could show which was.
             self.blocks[name].noise = any(_has_negative_zero(self.names[x]) for x in sources)
         if any(self.names[x].requires_grad for x in sources):
