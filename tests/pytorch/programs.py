@@ -18,6 +18,8 @@ from tests.pytorch.forms import COMPLEX, FORMS, HELPERS, MAPPABLE, blanks
 DTYPES = ["float32"] * 5 + ["float64", "int64", "int32", "int8", "uint8", "float16", "bfloat16"]
 _SMALL = 3000
 _ORDERS = re.compile(r"max|min|clamp|topk|sort|kthvalue|median|mode\(|unique")
+# PyTorch ties the gradients of these ops to their input, even if they are constant.
+_TIED_GRADIENTS = re.compile("pool|conv|reflect|nll_loss")
 HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -385,8 +387,7 @@ class _Writer:
         if name := self.attempt(f"NEW = {call}[0].{copy}", x, rough=True):
             # Whether a pole gives an infinity or a NaN depends on the order of the chain's factors.
             self.blocks[name].noise = not self.names[name].isfinite().all()
-            # PyTorch ties the gradients of these ops to their input, even if they are constant.
-            if again and re.search("pool|conv|reflect|nll_loss", "".join(self.lines)):
+            if again and _TIED_GRADIENTS.search("".join(self.lines)):
                 self.blocks[name].noise |= not self.names[name].any()
 
     def reading(self):

@@ -138,7 +138,7 @@ class _Transform:
         """Moves `count` elements of a row that is taken alone."""
         if writes_pairs and self.strategy == "four_step":  # A CPU has no vector store at stride 2.
             return self.unrolled(0, count, lambda k: move(self.first * count + k, k))
-        with self.b.loop("k", 0, count, kind="vector") as k:
+        with self.grid(count, 1) as (k, _):
             move(self.first * count + k, k)
 
     def each_of_columns(self, count: Expr, move: _Move) -> None:
@@ -150,6 +150,28 @@ class _Transform:
             self.unrolled(
                 0, self.present, lambda x: move(origin + k * stride + x, k * self.pitch + x)
             )
+
+    def each_of_rows(
+        self,
+        count: Expr,
+        has_reals: Expr,
+        move_real: _Move,
+        move_pair: _Move,
+        move_dense_group: Callable[[], None],
+        writes_pairs: bool = False,
+    ) -> None:
+        """Moves `count` elements of each row, in the way that suits the strategy and the layout."""
+        b = self.b
+        if self.strategy == "group":
+            with b.when(eq(self.stride, 1)):
+                move_dense_group()
+            with b.otherwise():
+                self.each_of_columns(count, move_pair)
+        else:
+            with b.when(has_reals):
+                self.each_of_row(count, move_real)
+            with b.otherwise():
+                self.each_of_row(count, move_pair, writes_pairs)
 
     def copy_transposed(self, target: Tile, source: Tile, rows: Expr, columns: Expr) -> None:
         b, (to, to_start, to_pitch), (of, of_start, of_pitch) = self.b, target, source
@@ -188,21 +210,15 @@ class _Transform:
             z = self.entry(self.input, i)
             self.write(index(0), own, Complex(z.real, z.imag * sign))
 
+        def move_dense_group() -> None:
+            tensor, own, numbers = self.group_tiles(self.input, count, has_reals)
+            self.copy_transposed(own, tensor, self.present, numbers)
+            self.rescale(count, self.number(1), sign)
+
         # Absent rows are computed too, and stale values there could be slow subnormals.
         with b.when(has_reals | (self.present < self.width)):
             self.clear(0, count)
-        if self.strategy == "group":
-            with b.when(eq(self.stride, 1)):
-                tensor, own, numbers = self.group_tiles(self.input, count, has_reals)
-                self.copy_transposed(own, tensor, self.present, numbers)
-                self.rescale(count, self.number(1), sign)
-            with b.otherwise():
-                self.each_of_columns(count, move_pair)
-        else:
-            with b.when(has_reals):
-                self.each_of_row(count, move_real)
-            with b.otherwise():
-                self.each_of_row(count, move_pair)
+        self.each_of_rows(count, has_reals, move_real, move_pair, move_dense_group)
 
     def store(self) -> None:
         b, n = self.b, cast(self.n, F64)
@@ -214,6 +230,7 @@ class _Transform:
         scale = b.let(cast(factor / divisor, self.dtype), "scale")
         signed = b.let(scale * self.sign(self.inverse & ~self.real_output), "signed")
         count = b.let(select(self.real_input, self.bins, self.length), "count")
+        has_reals = b.let(self.real_output & ~self.is_packed, "has_reals")
 
         def move_real(i: Expr, own: Expr) -> None:
             b.store(self.output, i, b.load(self.scratch, self.current + own) * scale)
@@ -223,19 +240,14 @@ class _Transform:
             b.store(self.output, i * 2, z.real * scale)
             b.store(self.output, i * 2 + 1, z.imag * signed)
 
-        has_reals = b.let(self.real_output & ~self.is_packed, "has_reals")
-        if self.strategy == "group":
-            with b.when(eq(self.stride, 1)):
-                self.rescale(count, scale, signed)
-                tensor, own, numbers = self.group_tiles(self.output, count, has_reals)
-                self.copy_transposed(tensor, own, numbers, self.present)
-            with b.otherwise():
-                self.each_of_columns(count, move_pair)
-        else:
-            with b.when(has_reals):
-                self.each_of_row(count, move_real)
-            with b.otherwise():
-                self.each_of_row(count, move_pair, writes_pairs=True)
+        def move_dense_group() -> None:
+            self.rescale(count, scale, signed)
+            tensor, own, numbers = self.group_tiles(self.output, count, has_reals)
+            self.copy_transposed(tensor, own, numbers, self.present)
+
+        self.each_of_rows(
+            count, has_reals, move_real, move_pair, move_dense_group, writes_pairs=True
+        )
 
     def make_ends_real(self, in_adjoint: float) -> None:
         """Bin 0 of a real signal, and bin n / 2 if n is even, are their own conjugates."""
