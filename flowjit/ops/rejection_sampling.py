@@ -6,6 +6,7 @@ from typing import Any
 
 from flowjit.core import promotion
 from flowjit.core.composite import composite, require_float, require_rank, require_same_dtype
+from flowjit.core.errors import InvalidError
 from flowjit.core.generator import Generator, draw
 from flowjit.core.op import Op
 from flowjit.core.registry import Samples
@@ -18,7 +19,7 @@ from flowjit.ir.graph import Value
 from flowjit.ir.scalar import Expr
 from flowjit.ops.dtypes import finfo
 from flowjit.ops.random import Source, rand
-from flowjit.ops.value_checks import require_within
+from flowjit.ops.value_checks import holds, require_within
 
 
 def _key(position: Expr, seed: Expr, first: Expr) -> Expr:
@@ -78,15 +79,19 @@ def poisson(input: Tensor, generator: Source = None) -> Tensor:
 
 
 @composite(
-    "function", FLOATS, lambda f, t: [f(_positive(t), _positive(t) / 32, generator=Generator())]
+    "function",
+    FLOATS,
+    lambda f, t: [f(_positive(t).ceil(), _positive(t) / 32, generator=Generator())],
 )
 def binomial(count: Tensor, prob: Tensor, generator: Source = None) -> Tensor:
     """The number of successes in `count` trials, each with the probability `prob`."""
     require_within("count", count)
+    if not holds(is_whole := count == count.floor(), message := "count must be whole numbers"):
+        raise InvalidError(f"{message}, but holds {count.masked_fill(is_whole, 0).amax().item()}")
     require_within("prob", prob, 1)
     require_same_dtype(count=count, prob=prob)
     shape = promotion.common_shape("binomial", count.shape, prob.shape)
-    given = (x.detach().expand(shape) for x in (count.floor(), prob))
+    given = (x.detach().expand(shape) for x in (count, prob))
     return _sample(_binomial, generator, *given).to(count.dtype)
 
 

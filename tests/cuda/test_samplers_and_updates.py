@@ -26,7 +26,7 @@ def _stepped(name):
 CALLS = {
     "gamma": _gamma_and_gradient,
     "poisson": flow.poisson,
-    "binomial": lambda x: flow.binomial(x * 4, x / 50),
+    "binomial": lambda x: flow.binomial((x * 4).floor(), x / 50),
     **{name: _stepped(name) for name in ("NAdam", "ASGD", "Rprop", "Adafactor")},
 }
 

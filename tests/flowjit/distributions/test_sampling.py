@@ -132,6 +132,8 @@ def test_the_edges_of_the_samplers():
             flow.poisson(flow.tensor([bad]))
     with pytest.raises(RuntimeError, match="binomial: prob must be from 0 to 1"):
         flow.binomial(flow.ones(1), flow.tensor([1.5]))
+    with pytest.raises(RuntimeError, match=r"binomial: count must be whole numbers, .* 2\.5"):
+        flow.binomial(double([7, 2.5]), double([0.5, 0.5]))
 
 
 @pytest.mark.mostly_interpreted(period=None)
