@@ -30,14 +30,14 @@ DEFAULTS = {bool: BOOL, int: I64, float: F64, complex: C128}
 _SIGNED_THAT_HOLDS = {8: I16, 16: I32, 32: I64}
 
 
-def _is_integral(dtype: DType) -> bool:
+def is_integral(dtype: DType) -> bool:
     return dtype.kind in KINDS["integral"]
 
 
 def _promote(a: DType, b: DType) -> DType:
     if a is b:
         return a
-    if not (_is_integral(a) and _is_integral(b)):
+    if not (is_integral(a) and is_integral(b)):
         # The standard leaves a mixture of kinds open, so it is as for the operators.
         return a if b is BOOL else b if a is BOOL else flow.promote_types(a, b)
     if a.kind != b.kind:
@@ -68,7 +68,7 @@ def common_dtype(*operands: Any) -> DType:
 
 def require_fit(dtype: DType | None, numbers: Iterable[Any]) -> None:
     """Refuses an int that `dtype` cannot hold. PyTorch wraps a negative one if it is unsigned."""
-    if isinstance(dtype, DType) and _is_integral(dtype):
+    if isinstance(dtype, DType) and is_integral(dtype):
         low, high = value_range(dtype)
         for number in numbers:
             if isinstance(number, int) and not low <= number <= high:
@@ -101,7 +101,7 @@ def as_floating(x: Tensor) -> Tensor:
 
 def as_indices(name: str, x: Tensor) -> Tensor:
     """The standard indexes with any integer dtype, and PyTorch with few."""
-    if not _is_integral(x.dtype):
+    if not is_integral(x.dtype):
         raise TypeError(f"{name} must hold integers, not {x.dtype.name}")
     indices = x.long()
     # The largest values of uint64 would otherwise count from the end.
@@ -126,7 +126,7 @@ def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: Any = None)
 def can_cast(from_: DType | Tensor, to: DType, /) -> bool:
     """Whether the standard promotes the two dtypes to `to`."""
     a, b = _dtype_of("can_cast", "from_", from_), _dtype_of("can_cast", "to", to)
-    if _is_integral(a) and _is_integral(b):
+    if is_integral(a) and is_integral(b):
         return a.bits <= b.bits if a.kind == b.kind else b.is_signed and a.bits < b.bits
     return a is b or (a.is_differentiable and b.is_differentiable and _promote(a, b) is b)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import flowjit as flow
-from flowjit.array_api._dtypes import as_floating, common_dtype, floating, promoted
+from flowjit.array_api._dtypes import as_floating, common_dtype, floating, is_integral, promoted
 from flowjit.array_api._sorting import nonzero
 from flowjit.core.composite import checked
 from flowjit.core.tensor import Operand, Tensor
@@ -170,7 +170,7 @@ def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -
 
 def _is_beyond(x: Tensor, name: str, bound: Operand) -> bool:
     """Whether it is an int that limits nothing, since `x` could not hold it."""
-    if type(bound) is not int or x.dtype.kind not in ("int", "uint"):
+    if type(bound) is not int or not is_integral(x.dtype):
         return False
     limits = flow.iinfo(x.dtype)
     return bound < limits.min if name == "min" else bound > limits.max

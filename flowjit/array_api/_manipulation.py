@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import flowjit as flow
+from flowjit.array_api._axes import dim_of, dims_of
 from flowjit.array_api._dtypes import as_indices, promoted
 from flowjit.core import arguments
 from flowjit.core.composite import Ints, Tensors, checked, require_rank
-from flowjit.core.errors import DimensionError, InvalidError
+from flowjit.core.errors import InvalidError
 from flowjit.core.tensor import Tensor
 
 __all__ = [
@@ -17,26 +17,6 @@ __all__ = [
     *("moveaxis", "permute_dims", "repeat", "reshape", "roll", "squeeze", "stack", "take"),
     *("take_along_axis", "tile", "unstack"),
 ]
-
-
-def dims_of(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
-    """Wraps negative axes; None means all. Unlike in PyTorch, a 0-d array has no axis 0."""
-    if axes is None:
-        return tuple(range(rank))
-    for axis in axes:
-        if not -rank <= axis < rank:
-            raise DimensionError(f"axis {axis} is out of range for {rank} dimensions")
-    dims = tuple(axis % rank for axis in axes)
-    if len(set(dims)) < len(dims):
-        raise InvalidError(f"axes {list(axes)} name a dimension more than once")
-    return dims
-
-
-def dim_of(axis: int | None, x: Tensor) -> int:
-    """Wraps a negative axis. Only a vector's may be None."""
-    if axis is None and x.ndim != 1:
-        raise InvalidError(f"axis must be given for shape {list(x.shape)}, which is no vector's")
-    return dims_of([axis or 0], x.ndim)[0]
 
 
 @checked
@@ -142,7 +122,9 @@ def roll(x: Tensor, /, shift: Ints, *, axis: Ints | None = None) -> Tensor:
     if axis is None:
         return x.roll(shift)
     shifts = shift * len(axis) if len(shift) == 1 else shift
-    return x.roll(shifts, [dim_of(one, x) for one in axis]) if axis or shifts else x.clone()
+    if len(shifts) != len(axis):
+        raise InvalidError(f"shift {list(shift)} must have an entry for each of axis {list(axis)}")
+    return x.roll(shifts, [dim_of(one, x) for one in axis]) if axis else x.clone()
 
 
 @checked

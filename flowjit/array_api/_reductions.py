@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 
 import flowjit as flow
+from flowjit.array_api._axes import dim_of, dims_of
 from flowjit.array_api._dtypes import as_floating, promoted
-from flowjit.array_api._manipulation import dim_of, dims_of
 from flowjit.core.composite import Ints, checked
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import I64, U8, U64, DType

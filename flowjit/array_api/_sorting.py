@@ -6,8 +6,8 @@ from math import inf
 from typing import NamedTuple
 
 import flowjit as flow
+from flowjit.array_api._axes import dim_of
 from flowjit.array_api._dtypes import as_indices, promoted
-from flowjit.array_api._manipulation import dim_of
 from flowjit.core.composite import checked, require_rank
 from flowjit.core.tensor import Operand, Tensor
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import flowjit as flow
 from flowjit._pickling import publish as _publish
+from flowjit.array_api._axes import dim_of, dims_of
 from flowjit.array_api._dtypes import as_floating
-from flowjit.array_api._manipulation import dim_of, dims_of, roll
+from flowjit.array_api._manipulation import roll
 from flowjit.core.composite import Ints, checked
 from flowjit.core.tensor import Tensor
 from flowjit.ir.dtypes import F64, DType
@@ -48,8 +49,10 @@ def _along_several(name: str) -> Any:
     return checked(transform, name)
 
 
-fft, ifft, rfft, irfft, hfft, ihfft = map(_along_one, __all__[:6])
-fftn, ifftn, rfftn, irfftn = map(_along_several, __all__[6:10])
+fft, ifft, rfft, irfft, hfft, ihfft = map(
+    _along_one, ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+)
+fftn, ifftn, rfftn, irfftn = map(_along_several, ("fftn", "ifftn", "rfftn", "irfftn"))
 
 
 @checked

@@ -7,8 +7,8 @@ from typing import Any
 import flowjit as flow
 from flowjit._pickling import publish as _publish
 from flowjit.array_api import _reductions
+from flowjit.array_api._axes import dims_of
 from flowjit.array_api._dtypes import as_floating, common_dtype, floating, promoted
-from flowjit.array_api._manipulation import dims_of
 from flowjit.core import arguments
 from flowjit.core.composite import Ints, checked, require_choice, require_rank
 from flowjit.core.errors import InvalidError
