@@ -148,7 +148,7 @@ _OPERATORS: dict[np.ufunc, str] = {
 def _as_arrays(given: Any) -> Any:
     if isinstance(given, tuple):
         return tuple(map(_as_arrays, given))
-    return numpy(given) if isinstance(given, Tensor) else given
+    return np.asarray(given) if isinstance(given, Tensor) else given
 
 
 @public("method", name="__array_ufunc__")
@@ -159,3 +159,19 @@ def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) 
         return getattr(self, _OPERATORS[ufunc])(inputs[0])
     options = {name: _as_arrays(x) for name, x in options.items()}
     return getattr(ufunc, method)(*_as_arrays(inputs), **options)
+
+
+# These read no values, so they also take a tensor that requires a gradient or is on a GPU.
+_SHAPE_FUNCTIONS = np.shape, np.ndim, np.size
+
+
+@public("method", name="__array_function__")
+def _function(self: Tensor, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """Without it, `np.max(x, 1)` would call `x.max`, and get the indices as well as the values."""
+    default = np.ndarray.__array_function__
+    if any(not issubclass(x, Tensor) and x.__array_function__ is not default for x in types):
+        return NotImplemented
+    if func not in _SHAPE_FUNCTIONS:
+        args, kwargs = _as_arrays(args), {name: _as_arrays(x) for name, x in kwargs.items()}
+    # Calling `func` would come back here for a list of tensors, which NumPy converts by itself.
+    return default(np.empty(0), func, (), args, kwargs)

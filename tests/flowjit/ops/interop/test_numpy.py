@@ -1,4 +1,6 @@
-"""NumPy's ufuncs on tensors."""
+"""NumPy's functions on tensors."""
+
+from collections import deque
 
 import numpy as np
 import pytest
@@ -24,3 +26,42 @@ def test_only_a_call_that_could_be_numpys_operator_gives_a_tensor():
         assert type(np.add(*operands)) is np.ndarray
     for left in (np.ones(2), np.ones(()), np.float64(1), np.int64(1), np.True_):
         assert type(left * x) is type(left < x) is flow.Tensor
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.max(x, axis=1),
+        lambda x: np.min(a=x, axis=0),
+        lambda x: np.sum(x, axis=()),
+        lambda x: np.any(x, axis=0),
+        lambda x: np.std(x, axis=0),
+        lambda x: np.nonzero(x)[0],
+        lambda x: np.take(x, [1, 0], axis=1),
+        lambda x: np.reshape(x, -1),
+        lambda x: np.concatenate([x, np.ones((1, 2))]),
+        lambda x: np.stack(deque([x, x])),
+        lambda x: np.block([[x, x]]),
+        lambda x: np.linalg.norm(x, axis=1),
+    ],
+)
+def test_numpys_functions_treat_a_tensor_as_an_array(call):
+    array = np.uint8([[1, 9], [8, 0], [3, 7]])
+    found = call(flow.tensor(array))
+    assert type(found) is np.ndarray
+    np.testing.assert_array_equal(found, call(array), strict=True)
+
+
+def test_only_numpys_functions_of_the_shape_take_a_tensor_that_requires_grad():
+    x = flow.ones(2, 3, requires_grad=True)
+    assert (np.shape(x), np.ndim(x), np.size(x), np.size(x, 1)) == ((2, 3), 2, 6, 3)
+    with pytest.raises(RuntimeError, match="requires grad"):
+        np.mean(x)
+
+
+def test_another_librarys_array_gets_its_turn_at_a_function():
+    class Other(np.ndarray):
+        def __array_function__(self, *_):
+            return "theirs"
+
+    assert np.concatenate([flow.ones(1), np.ones(1).view(Other)]) == "theirs"
