@@ -18,7 +18,13 @@ from flowjit.runtime import settings, system
 from flowjit.runtime.cache import eviction, store
 from flowjit.tools import precompile
 from flowjit.tools.cache_commands import cache_command, plain_errors
-from flowjit.tools.command_options import DTYPE_NAMES, chosen_target, op_name, target_option
+from flowjit.tools.command_options import (
+    DTYPE_NAMES,
+    chosen_target,
+    op_name,
+    pytorch_advice,
+    target_option,
+)
 from flowjit.tools.dump_command import dump_command
 from flowjit.tools.run_command import run_command
 
@@ -121,6 +127,8 @@ def precompile_command(
     # Outside `plain_errors`, since the script's own errors need their tracebacks.
     works = [] if script is None else precompile.run_script(script, script_arguments)
     os.environ["FLOWJIT_CACHE_LIMIT_MB"] = str(limit // 10**6)
+    if script is not None and not works and (advice := pytorch_advice()):
+        raise click.ClickException(f"{script.name} launched none of flowjit's kernels. {advice}")
     earlier = flowjit.cache.stats().compiled
     with plain_errors():
         with console.status("Listing kernels"):

@@ -1,6 +1,8 @@
 """The options and the names of ops that several commands take."""
 
 import difflib
+import shlex
+import sys
 from inspect import isfunction
 from typing import Any
 
@@ -56,3 +58,13 @@ def op_name(given: str) -> str:
     close = difflib.get_close_matches(given[:100], OPS, n=1)
     hint = f"Did you mean {close[0]}? " if close else ""
     raise click.UsageError(f"There is no op {given[:100]!r}. {hint}`flowjit ops` lists them.")
+
+
+def pytorch_advice() -> str:
+    """If a script has imported PyTorch itself, how to give it flowjit instead. Otherwise ""."""
+    if getattr(sys.modules.get("torch"), "__name__", None) != "torch":
+        return ""
+    return (
+        "The script imports PyTorch. To give it flowjit under that name, run:\n"
+        f"  flowjit run -m flowjit {shlex.join(sys.argv[1:])}"
+    )

@@ -29,6 +29,7 @@ from flowjit.tools.command_options import (
     DTYPE_NAMES,
     op_name,
     public_function,
+    pytorch_advice,
     target_option,
 )
 from flowjit.tools.highlight import highlighted
@@ -130,17 +131,19 @@ def _subject(given: str, positional: list[Any]) -> Any:
 
 
 @contextmanager
-def _with_script_line() -> Iterator[None]:
-    """A plain error has no traceback, so it names the script's line."""
+def _with_script_hints() -> Iterator[None]:
+    """A plain error has no traceback, so it names the script's line, and a likely cause."""
     try:
         yield
     except click.ClickException as error:
         frames = walk_tb(error.__context__.__traceback__ if error.__context__ else None)
         own = [(x, line) for x, line in frames if x.f_globals.get("__name__") == _SCRIPT_MODULE]
-        if not own:
+        hints = [f"({frame.f_code.co_filename}:{line})" for frame, line in own[-1:]]
+        if advice := pytorch_advice():
+            hints.append(f"\n{advice}")
+        if not hints:
             raise
-        frame, line = own[-1]
-        raise click.ClickException(f"{error.message} ({frame.f_code.co_filename}:{line})") from None
+        raise click.ClickException(" ".join([error.message, *hints])) from None
 
 
 @click.command("dump", context_settings={"ignore_unknown_options": True})
@@ -170,7 +173,7 @@ def dump_command(
     # What a script prints must not end up in the dump. Its import errors keep their tracebacks.
     with redirect_stdout(sys.stderr):
         subject = _subject(what, positional)
-        with _with_script_line(), plain_errors():
+        with _with_script_hints(), plain_errors():
             chosen = None if target is None else find_target(target)
             text = dump.dump_text(subject, positional, named, stage, chosen, picked)
     click.echo(highlighted(text, stage) if Console().color_system else text, nl=False, color=True)

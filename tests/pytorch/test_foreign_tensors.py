@@ -1,12 +1,14 @@
 """An error about another library's array says whose it is, and how to convert it."""
 
 import re
+import shlex
 
 import numpy
 import pytest
 import torch
 
 import flowjit
+from tests.support import python
 
 
 class Subclass(torch.Tensor):
@@ -69,3 +71,20 @@ def test_other_classes_with_our_names_are_told_apart():
 def test_assignment_does_not_ask_for_a_0d_tensor():
     with pytest.raises(TypeError, match="value must be a Tensor or a number, not a PyTorch"):
         flowjit.ones(2)[:] = torch.ones(2)
+
+
+@pytest.mark.parametrize(
+    ("command", "result"),
+    [
+        (["precompile", "--script", "a model.py"], "Running a model.py compiled"),
+        (["dump", "a model.py:model", "float32:2x4"], "call @linear"),
+    ],
+)
+def test_a_command_says_how_to_give_a_script_flowjit(command, result, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = "import torch\nmodel = torch.nn.Linear(4, 2)\nmodel(torch.ones(2, 4))"
+    (tmp_path / "a model.py").write_text(script)
+    refused = python("-m", "flowjit", *command, check=False)
+    advised = shlex.split(refused.stderr.splitlines()[-1])
+    assert refused.returncode == 1 and advised == ["flowjit", "run", "-m", "flowjit", *command]
+    assert result in python("-m", *advised).stdout
