@@ -20,6 +20,7 @@ _SMALL = 3000
 _ORDERS = re.compile(r"max|min|clamp|topk|sort|kthvalue|median|mode\(|unique")
 # PyTorch ties the gradients of these ops to their input, even if they are constant.
 _TIED_GRADIENTS = re.compile("pool|conv|reflect|nll_loss")
+_AGAIN_THROUGH_SCAN = re.compile("logcumsumexp.*create_graph=True")
 HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -389,6 +390,8 @@ class _Writer:
             self.blocks[name].noise = not self.names[name].isfinite().all()
             if again and _TIED_GRADIENTS.search("".join(self.lines)):
                 self.blocks[name].noise |= not self.names[name].any()
+            # PyTorch's second derivative of `logcumsumexp` is wrong where a gradient is zero.
+            self.blocks[name].noise |= bool(_AGAIN_THROUGH_SCAN.search("".join(self.lines[:-1])))
 
     def reading(self):
         self.attempt(f"{self.pick()}.tolist()")

@@ -64,3 +64,10 @@ def test_every_duplicate_receives_the_gradient():
         return target
 
     assert gradient(put, [1.0, 2.0]) == [1, 1]
+
+
+def test_the_second_derivative_of_logcumsumexp_where_a_gradient_is_zero():
+    """The first result is x[0], so its square has a gradient of 0 and a second derivative of 2."""
+    x = flow.tensor([0.0, 1.0], dtype=flow.float64, requires_grad=True)
+    (grad,) = flow.autograd.grad(x.logcumsumexp(0)[0] ** 2, x, create_graph=True)
+    np.testing.assert_allclose(flow.autograd.grad(grad[0], x)[0].numpy(), [2, 0], atol=1e-15)
