@@ -30,7 +30,7 @@ def compile_graph(module: GraphModule, example_inputs: Sequence[Any]) -> Any:
     compiled, missing = partitioned(module)
     if new := [x for x in missing if x not in _reported]:
         _reported.update(new)
-        message = f"flowjit lacks these ops, so PyTorch runs them: {'; '.join(new)}"
+        message = f"flowjit cannot convert these ops, so PyTorch runs them: {'; '.join(new)}"
         warnings.warn(message, stacklevel=1)
     return make_boxed_func(compiled.forward)
 

@@ -133,7 +133,7 @@ def from_torch(exported: Any) -> ExportedProgram:
         raise ExportError(f"from_torch: PyTorch cannot decompose the program: {error}") from error
     nodes, checker = [x for x in program.graph.nodes if x.op == "call_function"], steps.Checker()
     if missing := dict.fromkeys(filter(None, map(checker.objection, nodes))):
-        raise ExportError(f"from_torch: flowjit lacks these ops: {'; '.join(missing)}")
+        raise ExportError(f"from_torch: flowjit cannot convert these ops: {'; '.join(missing)}")
     own, declared = [*map(steps.step_for, nodes)], program.graph_signature
     model, weights = _holder(program)
     fakes = {x.name: x.meta.get("val") for x in program.graph.nodes}

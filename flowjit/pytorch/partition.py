@@ -65,7 +65,7 @@ class _Partition:
 
 
 def partitioned(module: GraphModule) -> tuple[GraphModule, list[str]]:
-    """A module that computes the same, and the ops that flowjit lacks."""
+    """A module that computes the same, and the ops that cannot be converted."""
     own, nodes = _Partition(module.graph), list(module.graph.nodes)
     members: dict[int | None, list[Node]] = defaultdict(list)
     for node in (x for x in nodes if x not in own.light):

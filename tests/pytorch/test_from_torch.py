@@ -71,7 +71,7 @@ class Spectrum(nn.Module):
 
 
 def test_a_missing_op_is_named():
-    with pytest.raises(flow.export.ExportError, match="lacks these ops: aten._linalg_eigh"):
+    with pytest.raises(flow.export.ExportError, match="convert these ops: aten._linalg_eigh"):
         flow.export.from_torch(export(Spectrum(), (torch.eye(3),)))
     with pytest.raises(TypeError, match="from_torch: exported must be a program of torch.export"):
         flow.export.from_torch(Spectrum())
