@@ -136,10 +136,16 @@ def _with_script_hints() -> Iterator[None]:
     try:
         yield
     except click.ClickException as error:
-        frames = walk_tb(error.__context__.__traceback__ if error.__context__ else None)
-        own = [(x, line) for x, line in frames if x.f_globals.get("__name__") == _SCRIPT_MODULE]
-        hints = [f"({frame.f_code.co_filename}:{line})" for frame, line in own[-1:]]
-        if advice := pytorch_advice():
+        cause = error.__context__
+        # The innermost place in each module.
+        places = {
+            frame.f_globals.get("__name__", ""): f"({frame.f_code.co_filename}:{line})"
+            for frame, line in walk_tb(cause.__traceback__ if cause else None)
+        }
+        hints = [places[_SCRIPT_MODULE]] if _SCRIPT_MODULE in places else []
+        # PyTorch's built-in functions leave no frame, and refuse our tensors with a TypeError.
+        may_be_pytorch = isinstance(cause, TypeError) or any(x.startswith("torch.") for x in places)
+        if may_be_pytorch and (advice := pytorch_advice()):
             hints.append(f"\n{advice}")
         if not hints:
             raise

@@ -88,3 +88,19 @@ def test_a_command_says_how_to_give_a_script_flowjit(command, result, tmp_path, 
     advised = shlex.split(refused.stderr.splitlines()[-1])
     assert refused.returncode == 1 and advised == ["flowjit", "run", "-m", "flowjit", *command]
     assert result in python("-m", *advised).stdout
+
+
+@pytest.mark.parametrize(
+    ("model", "is_advised"),
+    [
+        ("lambda x: torch.relu(x)", True),
+        ("torch.nn.LSTM(4, 2)", True),
+        ("lambda x: x.view(3)", False),
+    ],
+)
+def test_dump_blames_pytorch_only_for_its_own_errors(model, is_advised, tmp_path):
+    script = tmp_path / "model.py"
+    script.write_text(f"import torch\nmodel = {model}")
+    refused = python("-m", "flowjit", "dump", f"{script}:model", "float32:2x4", check=False)
+    assert refused.returncode == 1 and refused.stderr.startswith("Error: ")
+    assert ("flowjit run" in refused.stderr) == is_advised
