@@ -25,7 +25,7 @@ def _names(owner: Any) -> set[str]:
     for name in dir(owner):
         found = getattr(owner, name, None)
         home = found.__name__ if ismodule(found) else getattr(found, "__module__", None) or "torch"
-        if not ismodule(owner) or home.startswith("torch"):
+        if not ismodule(owner) or (home.startswith("torch") and found is not torch):
             names.add(name)
     return {x for x in names if not x.startswith("_")}
 
