@@ -148,6 +148,8 @@ _OPERATORS: dict[np.ufunc, str] = {
 def _as_arrays(given: Any) -> Any:
     if isinstance(given, tuple):
         return tuple(map(_as_arrays, given))
+    if isinstance(given, dict):
+        return {name: _as_arrays(x) for name, x in given.items()}
     return np.asarray(given) if isinstance(given, Tensor) else given
 
 
@@ -157,8 +159,7 @@ def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) 
     is_operator = method == "__call__" and not options and ufunc in _OPERATORS
     if is_operator and isinstance(inputs[0], np.ndarray | np.generic):
         return getattr(self, _OPERATORS[ufunc])(inputs[0])
-    options = {name: _as_arrays(x) for name, x in options.items()}
-    return getattr(ufunc, method)(*_as_arrays(inputs), **options)
+    return getattr(ufunc, method)(*_as_arrays(inputs), **_as_arrays(options))
 
 
 # These read no values, so they also take a tensor that requires a gradient or is on a GPU.
@@ -172,6 +173,6 @@ def _function(self: Tensor, func: Any, types: Any, args: Any, kwargs: Any) -> An
     if any(not issubclass(x, Tensor) and x.__array_function__ is not default for x in types):
         return NotImplemented
     if func not in _SHAPE_FUNCTIONS:
-        args, kwargs = _as_arrays(args), {name: _as_arrays(x) for name, x in kwargs.items()}
+        args, kwargs = _as_arrays((args, kwargs))
     # Calling `func` would come back here for a list of tensors, which NumPy converts by itself.
     return default(np.empty(0), func, (), args, kwargs)
