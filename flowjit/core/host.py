@@ -260,9 +260,15 @@ def _from_sizes(op: str, data: Any, dtype: DType | None, place: str) -> Tensor:
     return result
 
 
+def is_masked(data: object) -> bool:
+    """Naming `np.ma` imports it, which takes milliseconds, so only a subclass is asked about."""
+    is_subclass = isinstance(data, np.ndarray) and type(data) is not np.ndarray
+    return is_subclass and isinstance(data, np.ma.MaskedArray)
+
+
 def from_data(op: str, data: Any, dtype: DType | None = None, place: str = "cpu") -> Tensor:
     """A new tensor that holds a copy of a number, nested sequences or an array."""
-    if isinstance(data, np.ma.MaskedArray):
+    if is_masked(data):
         raise TypeError(f"{op}: a masked array would lose its mask; pass array.filled(...)")
     if active_modes and varies(data):
         return _from_sizes(op, data, dtype, place)

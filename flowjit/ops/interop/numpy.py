@@ -35,7 +35,7 @@ def from_numpy(ndarray: NDArray[Any]) -> Tensor:
     >>> array
     array([7, 2])
     """
-    if not isinstance(ndarray, np.ndarray) or isinstance(ndarray, np.ma.MaskedArray):
+    if not isinstance(ndarray, np.ndarray) or host.is_masked(ndarray):
         raise arguments.wrong_type("from_numpy", "ndarray", "a NumPy array without a mask", ndarray)
     return host.share_array("from_numpy", ndarray)
 

@@ -69,6 +69,7 @@ def test_awkward_arrays():
         (lambda: flow.tensor([2**63]), RuntimeError, "overflow"),
         (lambda: flow.tensor([1, 2**70]), OverflowError, "64 bits"),
         (lambda: flow.tensor(np.ma.masked_equal([1, 2], 1)), TypeError, "mask"),
+        (lambda: flow.from_numpy(np.ma.masked_equal([1, 2], 1)), TypeError, "without a mask"),
         (lambda: flow.zeros(2, dtype="float32"), TypeError, "zeros: dtype"),
         (lambda: flow.zeros(2, pinned=True), TypeError, "pinned"),
         (lambda: flow.zeros([1] * 65), RuntimeError, "limit is 64"),
