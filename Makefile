@@ -42,7 +42,7 @@ test: $(FOR_TESTS) tools
 test-peers: $(FOR_TESTS) .venv/has-peers .venv/has-models .venv/has-lint tools
 	$(PYTEST) tests/pytorch tests/install
 
-test-cuda: $(FOR_TESTS) .venv/has-cuda
+test-cuda: $(FOR_TESTS) .venv/has-cuda .venv/has-peers
 	$(PYTEST) tests/cuda
 
 test-vision: $(FOR_TESTS) .venv/vision/ready

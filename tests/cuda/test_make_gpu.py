@@ -81,7 +81,6 @@ def test_a_case_that_fails_leaves_the_other_rows(monkeypatch):
 
 @pytest.mark.slow(period=4)
 def test_a_rehearsal(tmp_path):
-    pytest.importorskip("torch")
     report = tmp_path / "report.md"
     python("-m", "benchmarks.gpu", "--rehearse", "--output", report, "machine", "cuda-inverse")
     text = report.read_text()
