@@ -91,7 +91,18 @@ def _from_script(path: Path, name: str) -> Any:
     sys.path.insert(0, str(path.resolve().parent))
     found: Any = ModuleType(_SCRIPT_MODULE)
     found.__file__, sys.modules[_SCRIPT_MODULE] = str(path), found
-    exec(compile(path.read_bytes(), path, "exec"), vars(found))
+    had_pytorch = "torch" in sys.modules
+    own_arguments, sys.argv = sys.argv, [str(path)]
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(found))
+    except SystemExit:
+        raise click.ClickException(
+            f'{path.name} exits when imported. Put that code under `if __name__ == "__main__":`.'
+        ) from None
+    finally:
+        sys.argv = own_arguments
+    if not had_pytorch and (advice := pytorch_advice()):
+        click.echo(advice, err=True)
     for part in name.split("."):
         if not hasattr(found, part):
             close = difflib.get_close_matches(part[:100], dir(found), n=1)
@@ -131,25 +142,17 @@ def _subject(given: str, positional: list[Any]) -> Any:
 
 
 @contextmanager
-def _with_script_hints() -> Iterator[None]:
-    """A plain error has no traceback, so it names the script's line, and a likely cause."""
+def _with_script_line() -> Iterator[None]:
+    """A plain error has no traceback, so it names the script's line."""
     try:
         yield
     except click.ClickException as error:
-        cause = error.__context__
-        # The innermost place in each module.
-        places = {
-            frame.f_globals.get("__name__", ""): f"({frame.f_code.co_filename}:{line})"
-            for frame, line in walk_tb(cause.__traceback__ if cause else None)
-        }
-        hints = [places[_SCRIPT_MODULE]] if _SCRIPT_MODULE in places else []
-        # PyTorch's built-in functions leave no frame, and refuse our tensors with a TypeError.
-        may_be_pytorch = isinstance(cause, TypeError) or any(x.startswith("torch.") for x in places)
-        if may_be_pytorch and (advice := pytorch_advice()):
-            hints.append(f"\n{advice}")
-        if not hints:
+        frames = walk_tb(error.__context__.__traceback__ if error.__context__ else None)
+        own = [(x, line) for x, line in frames if x.f_globals.get("__name__") == _SCRIPT_MODULE]
+        if not own:
             raise
-        raise click.ClickException(" ".join([error.message, *hints])) from None
+        frame, line = own[-1]
+        raise click.ClickException(f"{error.message} ({frame.f_code.co_filename}:{line})") from None
 
 
 @click.command("dump", context_settings={"ignore_unknown_options": True})
@@ -179,7 +182,7 @@ def dump_command(
     # What a script prints must not end up in the dump. Its import errors keep their tracebacks.
     with redirect_stdout(sys.stderr):
         subject = _subject(what, positional)
-        with _with_script_hints(), plain_errors():
+        with _with_script_line(), plain_errors():
             chosen = None if target is None else find_target(target)
             text = dump.dump_text(subject, positional, named, stage, chosen, picked)
     click.echo(highlighted(text, stage) if Console().color_system else text, nl=False, color=True)

@@ -85,22 +85,12 @@ def test_a_command_says_how_to_give_a_script_flowjit(command, result, tmp_path, 
     script = "import torch\nmodel = torch.nn.Linear(4, 2)\nmodel(torch.ones(2, 4))"
     (tmp_path / "a model.py").write_text(script)
     refused = python("-m", "flowjit", *command, check=False)
-    advised = shlex.split(refused.stderr.splitlines()[-1])
+    advised = shlex.split(re.search("  (flowjit run .*)", refused.stderr)[1])
     assert refused.returncode == 1 and advised == ["flowjit", "run", "-m", "flowjit", *command]
     assert result in python("-m", *advised).stdout
 
 
-@pytest.mark.parametrize(
-    ("model", "is_advised"),
-    [
-        ("lambda x: torch.relu(x)", True),
-        ("torch.nn.LSTM(4, 2)", True),
-        ("lambda x: x.view(3)", False),
-    ],
-)
-def test_dump_blames_pytorch_only_for_its_own_errors(model, is_advised, tmp_path):
-    script = tmp_path / "model.py"
-    script.write_text(f"import torch\nmodel = {model}")
-    refused = python("-m", "flowjit", "dump", f"{script}:model", "float32:2x4", check=False)
-    assert refused.returncode == 1 and refused.stderr.startswith("Error: ")
-    assert ("flowjit run" in refused.stderr) == is_advised
+def test_a_dump_that_succeeds_says_so_too(tmp_path):
+    (script := tmp_path / "model.py").write_text("import torch\nmodel = lambda x: x * 2")
+    done = python("-m", "flowjit", "dump", f"{script}:model", "float32:2x4")
+    assert "call @mul" in done.stdout and "The script imports PyTorch" in done.stderr

@@ -304,3 +304,15 @@ def test_a_dump_imports_no_more_than_it_needs():
     program = "import sys, flowjit as f; f.dump(f.exp, f.ones(2)); print(*sys.modules)"
     unneeded = {"flowjit.export", "flowjit.ir.mlir", "flowjit.tools.profiler"}
     assert not unneeded & set(python("-c", program).stdout.split())
+
+
+def test_a_script_does_not_get_the_commands_arguments(folder):
+    script = "import argparse\nargparse.ArgumentParser().parse_args()\nmodel = lambda x: -x"
+    (folder / "parses.py").write_text(script)
+    assert "call @neg" in python("-m", "flowjit", "dump", "parses.py:model", "float32:2").stdout
+
+
+def test_a_script_that_exits_is_an_error(folder):
+    (folder / "exits.py").write_text("raise SystemExit(0)")
+    result = cli("exits.py:model")
+    assert result.exit_code == 1 and "exits.py exits when imported" in result.stderr
