@@ -291,3 +291,18 @@ def from_data(op: str, data: Any, dtype: DType | None = None, place: str = "cpu"
         if has_values(result):
             raw_array(result).view(native)[...] = array
     return result if dtype is None else as_dtype(result, dtype)
+
+
+def promoted_with_array(op: str, tensor: Tensor, array: NDArray[Any]) -> tuple[Tensor, Tensor]:
+    """An operator's operands in NumPy's common dtype, since PyTorch leaves such a call to NumPy."""
+    other = from_data(op, array)
+    pair = tensor.dtype, other.dtype
+    if BF16 in pair:  # NumPy has no rules for it.
+        return tensor, other
+    common = dtype_of(op, np.result_type(*map(dtypes.to_numpy, pair)))
+    if not any(x.is_differentiable for x in pair):
+        if op == "true_divide":
+            common = dtypes.F64
+        elif common is dtypes.F64:  # It would round uint64 and int64, so the op is left to refuse.
+            return tensor, other
+    return as_dtype(tensor, common), as_dtype(other, common)

@@ -19,7 +19,7 @@ from flowjit.core.autograd_graph import check_write, requires_grad
 from flowjit.core.basic_ops import assign
 from flowjit.core.decorators import F
 from flowjit.core.grad_mode import mode
-from flowjit.core.host import from_data
+from flowjit.core.host import promoted_with_array
 from flowjit.core.modes import active_modes
 from flowjit.core.op import Op, clone
 from flowjit.core.replay import replayed
@@ -226,12 +226,13 @@ def _operator_methods(
     name = function.__name__
     plans, stubs = ({}, {}) if op is None else (op.plans, op.stubs)
 
-    def accepted(other: object) -> Any:
+    def accepted(self: Tensor, other: object) -> tuple[Tensor, Any]:
         if isinstance(other, np.ndarray):
-            return from_data(name, other)
+            return promoted_with_array(name, self, other)
         # Raise for a foreign tensor. It would return NotImplemented too, making `==` False.
-        refused = hasattr(other, "__dlpack__")
-        return arguments.operand(name, "other", other) if refused else arguments.as_operand(other)
+        if hasattr(other, "__dlpack__"):
+            return self, arguments.operand(name, "other", other)
+        return self, arguments.as_operand(other)
 
     def forward(self: Tensor, other: Any) -> Any:
         plan = (stubs if active_modes else plans).get(
@@ -239,14 +240,14 @@ def _operator_methods(
         )
         if plan is not None:
             return plan(self, other)
-        other = accepted(other)
+        self, other = accepted(self, other)
         return NotImplemented if other is None else function(self, other)
 
     def reflected(self: Tensor, other: Any) -> Any:
         plan = (stubs if active_modes else plans).get(((), type(other), self._layout))
         if plan is not None:
             return plan(other, self)
-        other = accepted(other)
+        self, other = accepted(self, other)
         return NotImplemented if other is None else function(other, self)
 
     return forward, reflected

@@ -11,6 +11,7 @@ from typing import Any
 import flowjit
 from flowjit._missing import missing_module
 from flowjit.ir.dtypes import shown_package
+from flowjit.ops.interop.numpy_dispatch import follow_pytorch
 
 ROOTS = {"torch": "flowjit", "torchvision": "flowjit.vision"}
 # Programs test the version to learn which functions there are.
@@ -77,6 +78,7 @@ def install(root: str) -> None:
     if not any(isinstance(x, _Finder) for x in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
         shown_package[0] = "torch"
+        follow_pytorch()
         flowjit.__version__ = _Version(f"{_TORCH_VERSION}+flowjit.{flowjit.__version__}")
     sys.modules[root] = module = import_module(ROOTS[root])
     if root == "torchvision":

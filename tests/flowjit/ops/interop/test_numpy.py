@@ -65,3 +65,52 @@ def test_another_librarys_array_gets_its_turn_at_a_function():
             return "theirs"
 
     assert np.concatenate([flow.ones(1), np.ones(1).view(Other)]) == "theirs"
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.subtract, np.multiply, np.divide, np.greater])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [(np.uint8([200]), np.array(356)), (np.array([2**30 + 1]), np.float32([2**30]))],
+)
+def test_an_array_and_a_tensor_are_promoted_as_two_arrays(ufunc, left, right):
+    found = ufunc(left, flow.tensor(right)).numpy()
+    np.testing.assert_array_equal(found, ufunc(left, right), strict=True)
+
+
+def test_a_numpy_scalar_is_promoted_as_a_number():
+    x = flow.tensor([0.1])
+    assert (np.float64(0.1) == x).item() and (np.float64(2) * x).dtype is flow.float32
+
+
+def test_int64_and_uint64_are_not_compared_as_floats():
+    with pytest.raises(RuntimeError, match="no common dtype"):
+        flow.tensor([2**60]).__eq__(np.uint64([2**60 + 1]))
+
+
+@pytest.mark.parametrize("dtype", [flow.float32, flow.bfloat16])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: np.multiply(x, 10, out=x),
+        lambda x: np.negative(x, x),
+        lambda x: np.negative.at(x, [0]),
+        lambda x: np.clip(x, 0, 1, out=x),
+        lambda x: np.copyto(x, 7),
+        lambda x: np.fill_diagonal(x, 0),
+    ],
+)
+def test_backward_notices_that_numpy_has_written_to_a_tensor(write, dtype):
+    array = np.float32([[1, 2], [3, 4]])
+    x = flow.tensor(array, dtype=dtype)
+    y = (flow.ones(2, requires_grad=True) * x).sum()
+    write(x), write(array)
+    assert x.tolist() == array.tolist()
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        y.backward()
+
+
+def test_numpy_does_not_accumulate_in_bfloat16():
+    x = flow.ones(1000, dtype=flow.bfloat16)
+    assert (np.mean(x), np.add.reduce(x), np.cumsum(x)[-1]) == (1, 1000, 1000)
+    with pytest.raises(ValueError, match="read-only"):
+        np.clip(x, 2, 3, x)
