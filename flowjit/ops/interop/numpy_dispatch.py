@@ -55,8 +55,9 @@ def _ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) 
     is_operator = method == "__call__" and not options and ufunc in _OPERATORS
     if is_operator and isinstance(left := inputs[0], np.ndarray | np.generic):
         # NumPy passes a scalar that is compared as a 0-d array, which would promote the tensor.
-        is_scalar = ufunc in _COMPARISONS and not left.ndim
-        return getattr(self, _OPERATORS[ufunc])(np.asarray(left)[()] if is_scalar else left)
+        if ufunc in _COMPARISONS and type(left) is np.ndarray and not left.ndim:
+            left = left[()]
+        return getattr(self, _OPERATORS[ufunc])(left)
     inputs, options = _converted(inputs, options, method == "at")
     return getattr(ufunc, method)(*inputs, **options)
 

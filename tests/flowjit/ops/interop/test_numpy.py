@@ -82,6 +82,11 @@ def test_a_numpy_scalar_is_promoted_as_a_number():
     assert (np.float64(0.1) == x).item() and (np.float64(2) * x).dtype is flow.float32
 
 
+def test_a_masked_0d_array_is_not_compared_without_its_mask():
+    with pytest.raises(TypeError, match="would lose its mask"):
+        np.less(np.ma.array(0.0, mask=True), flow.ones(1))
+
+
 def test_int64_and_uint64_are_not_compared_as_floats():
     with pytest.raises(RuntimeError, match="no common dtype"):
         flow.tensor([2**60]).__eq__(np.uint64([2**60 + 1]))
