@@ -250,7 +250,7 @@ class ProgramModule:
     def _with_anything(self, *given: Any) -> Any:
         interface, tensors = self.program.interface, list(given)
         for k, x in enumerate(given):
-            if isinstance(x, np.ndarray | np.generic) and not hasattr(x, "mask"):
+            if isinstance(x, np.ndarray | np.generic) and not host.is_masked(x):
                 tensors[k] = host.share_array(self._labels[k], np.asarray(x))
             elif not isinstance(x, Tensor):
                 name = interface.inputs[k].name
